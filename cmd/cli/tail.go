@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pawl/pawl/internal/pipeline"
+	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/offsets/store"
+)
+
+// event is a record as `tail` prints it.
+type event struct {
+	Stream    string          `json:"stream"`
+	Partition int32           `json:"partition"`
+	Offset    int64           `json:"offset"`
+	Time      time.Time       `json:"time"`
+	Op        string          `json:"op"`
+	Run       string          `json:"run"`
+	Key       json.RawMessage `json:"key"`
+	Row       json.RawMessage `json:"row"` // null for a delete
+	Error     string          `json:"error,omitempty"`
+
+	facts topic.Facts
+}
+
+var opNames = map[topic.Change]string{topic.Created: "create", topic.Updated: "update", topic.Deleted: "delete"}
+
+type tail struct {
+	*app
+	cluster *topic.Cluster
+	state   *store.Store
+	out     *bufio.Writer
+	mu      sync.Mutex
+}
+
+func (a *app) tailCommand() *cobra.Command {
+	var count int
+	var all, follow bool
+	command := a.onPipeline("tail", "Print the last records of the streams' topics", func(ctx context.Context, p *pipeline.Pipeline) error {
+		if count < 0 {
+			return usage("-n takes a number that is not negative")
+		}
+		return look(p, func(cluster *topic.Cluster) error {
+			t := &tail{app: a, cluster: cluster, out: bufio.NewWriter(a.stdout)}
+			t.state = store.New(topic.Keyed{Cluster: cluster, Topic: cluster.StateTopic(), Glance: true})
+			layouts, err := layoutsOf(ctx, p, t.state)
+			if err != nil {
+				return err
+			}
+			followers, ctx := errgroup.WithContext(ctx)
+			for _, layout := range layouts {
+				ends, err := t.past(ctx, layout, count, all)
+				if err != nil {
+					return err
+				}
+				if follow {
+					followers.Go(func() error { return t.follow(ctx, layout, ends) })
+				}
+			}
+			if err := followers.Wait(); !errors.Is(err, context.Canceled) {
+				return err
+			}
+			return nil
+		})
+	})
+	command.Flags().IntVarP(&count, "lines", "n", 10, "how many records of each stream")
+	command.Flags().BoolVar(&all, "all", false, "every record, from the start")
+	command.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing new records")
+	return command
+}
+
+// past prints the records that are there, and returns the offsets after them.
+func (t *tail) past(ctx context.Context, layout *topic.Layout, count int, all bool) ([]int64, error) {
+	ends, err := t.cluster.StableEnds(ctx, layout.Topic)
+	if err != nil {
+		return nil, err
+	}
+	if all {
+		err = t.scan(ctx, layout, topic.Spans(nil, ends), func(e event) error { return t.print(e, false) })
+		return ends, errors.Join(err, t.flush())
+	}
+	logs, err := t.cluster.Logs(ctx, layout.Topic)
+	if err != nil {
+		return nil, err
+	}
+	// Markers, aborted transactions and compaction leave offsets without records, so the reach grows until it has enough.
+	var events []event
+	for partition, end := range ends {
+		for reach, found := int64(2*count), []event(nil); reach > 0; reach *= 8 {
+			span := topic.Span{Partition: int32(partition), From: max(logs[partition].Start, end-reach), To: end}
+			found = found[:0]
+			if err := t.scan(ctx, layout, []topic.Span{span}, func(e event) error { found = append(found, e); return nil }); err != nil {
+				return nil, err
+			}
+			if len(found) >= count || span.From == logs[partition].Start {
+				events = append(events, found[max(0, len(found)-count):]...)
+				break
+			}
+		}
+	}
+	slices.SortStableFunc(events, func(a, b event) int {
+		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Run, b.Run), cmp.Compare(a.facts.Rank, b.facts.Rank), cmp.Compare(a.facts.Line, b.facts.Line))
+	})
+	for _, e := range events[max(0, len(events)-count):] {
+		err = errors.Join(err, t.print(e, false))
+	}
+	return ends, errors.Join(err, t.flush())
+}
+
+func (t *tail) follow(ctx context.Context, layout *topic.Layout, from []int64) error {
+	spans := topic.Spans(from, slices.Repeat([]int64{topic.Forever}, len(from)))
+	return t.scan(ctx, layout, spans, func(e event) error { return t.print(e, true) })
+}
+
+func (t *tail) scan(ctx context.Context, layout *topic.Layout, spans []topic.Span, each func(event) error) error {
+	decoder, err := layout.NewDecoder()
+	if err != nil {
+		return err
+	}
+	return t.cluster.Scan(ctx, layout.Topic, spans, func(record *kgo.Record) error {
+		e, err := decode(decoder, record)
+		if errors.Is(err, topic.ErrUnknownSchema) && t.state.Refresh(ctx) == nil {
+			if latest, found, _ := store.Get[*topic.Layout](t.state, topic.LayoutFolder+layout.Stream); found {
+				if decoder, err = latest.NewDecoder(); err != nil {
+					return err
+				}
+				e, err = decode(decoder, record)
+			}
+		}
+		if e.Stream = layout.Stream; err != nil {
+			e.Error = err.Error()
+		}
+		return each(e)
+	})
+}
+
+func decode(decoder *topic.Decoder, record *kgo.Record) (event, error) {
+	facts := topic.FactsOf(record)
+	e := event{Partition: record.Partition, Offset: record.Offset, Time: record.Timestamp.UTC(), Op: opNames[facts.Change], Run: facts.Run, facts: facts}
+	var err error
+	if e.Key, err = decoder.KeyObject(record); err != nil || record.Value == nil {
+		return e, err
+	}
+	written, row, _, err := decoder.Value(record)
+	if err == nil {
+		e.Row = written.AppendObject(nil, row)
+	}
+	return e, err
+}
+
+func (t *tail) print(e event, now bool) (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.json {
+		err = printJSON(t.out, e)
+	} else {
+		_, err = fmt.Fprintf(t.out, "%s %d@%d %s %s\n", e.Stream, e.Partition, e.Offset, e.Op, printable(cmp.Or(e.Error, string(e.Row), string(e.Key))))
+	}
+	if now && err == nil {
+		err = t.out.Flush()
+	}
+	return err
+}
+
+func (t *tail) flush() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.out.Flush()
+}

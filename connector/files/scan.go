@@ -1,0 +1,238 @@
+package files
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/connector/format"
+	"github.com/pawl/pawl/offsets"
+)
+
+// follower keeps one stream up with its files.
+type follower struct {
+	*stream
+	*catalog
+	settle time.Duration
+	out    connector.Output
+
+	firstSeen map[string]timedStamp // of files that are dated in the future
+	refused   map[string]stamp      // so that they are left alone until they change
+	warned    bool                  // of fields that no row has
+}
+
+type timedStamp struct {
+	stamp
+	at time.Time
+}
+
+// pass is one look at the folder. Each new file is a read of its own. But once a file is read
+// that others may outrank, all the rest join its read, so that only each key's winner is published.
+type pass struct {
+	*follower
+	ctx     context.Context
+	present map[string]stamp
+	top     uint32 // the highest rank that had rows before the pass
+
+	joint    uint32             // the lowest rank in the joint read, or 0 if there is none
+	keysLeft bool               // a rewritten file may have lost keys, which any other file may hold
+	covered  map[uint32]bool    // the files that the pass has read from their start, or must not read
+	deferred []offsets.Position // those of rewritten files, which stand only once the read has settled
+
+	waiting map[string]bool
+	settled time.Time // when all that are waiting will have
+}
+
+// scan reads what has changed among the listed files, or only among the chosen ones if that is not nil.
+// It returns those that have to settle first, and when they will have.
+func (f *follower) scan(ctx context.Context, listed []sighting, chosen map[string]bool) (map[string]bool, time.Time, error) {
+	p := &pass{follower: f, ctx: ctx, present: make(map[string]stamp, len(listed)), covered: map[uint32]bool{}, waiting: map[string]bool{}}
+	for _, seen := range listed {
+		p.present[seen.path] = seen.stamp
+	}
+	listed = slices.DeleteFunc(listed, func(seen sighting) bool { return chosen != nil && !chosen[seen.path] || !p.due(seen) })
+	if err := p.followRenames(listed); err != nil {
+		return nil, time.Time{}, err
+	}
+	rank := func(seen sighting) uint32 {
+		if known := p.byPath[seen.path]; known != nil {
+			return known.rank
+		}
+		return math.MaxUint32
+	}
+	slices.SortStableFunc(listed, func(a, b sighting) int { return cmp.Compare(rank(a), rank(b)) })
+	for _, known := range p.files {
+		if known.hasRows() {
+			p.top = known.rank
+		}
+	}
+	for _, seen := range listed {
+		p.out.Expect(p.Name, seen.stamp.Size)
+	}
+	for _, seen := range listed {
+		if err := p.visit(seen); err != nil {
+			return nil, time.Time{}, err
+		}
+	}
+	if err := p.finishJoint(); err != nil {
+		return nil, time.Time{}, err
+	}
+	return p.waiting, p.settled, p.forgiveMissing()
+}
+
+// due tells whether a file needs to be opened.
+func (p *pass) due(seen sighting) bool {
+	known := p.byPath[seen.path]
+	switch {
+	case seen.stamp.Size == 0 || p.refused[seen.path] == seen.stamp:
+		return false
+	case known == nil:
+		return true
+	}
+	return !known.Done || known.Refused || !known.Reliable || known.Stamp != seen.stamp || p.rulesChanged(known)
+}
+
+// rulesChanged tells whether a file's rejects were made under other settings, and so may be valid now.
+func (p *pass) rulesChanged(known *file) bool {
+	return known.RejectedUnder != "" && known.RejectedUnder != p.reading
+}
+
+// followRenames moves each file that has left its path to the new path that has its content, so that it keeps its rank.
+func (p *pass) followRenames(listed []sighting) error {
+	byInode, unfinished, anyLeft := map[uint64]*file{}, []*file(nil), false
+	for _, known := range p.files {
+		now, present := p.present[known.path]
+		if known.Offset == 0 || present && now.Inode == known.Stamp.Inode {
+			continue
+		}
+		if byInode[known.Stamp.Inode], anyLeft = known, true; !present && !known.Done {
+			unfinished = append(unfinished, known)
+		}
+	}
+	for _, seen := range listed {
+		if !anyLeft || p.byPath[seen.path] != nil {
+			continue
+		}
+		moved, err := p.origin(seen, append([]*file{byInode[seen.stamp.Inode]}, unfinished...))
+		if err != nil || moved == nil { // a file that cannot be read is refused when its turn comes
+			continue
+		}
+		delete(byInode, moved.Stamp.Inode)
+		unfinished = slices.DeleteFunc(unfinished, func(f *file) bool { return f == moved })
+		p.rename(moved, seen.path)
+		if err := p.out.Advance(p.change(moved, *moved)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// origin finds the known file that a new path holds: one of the likely ones, perhaps grown, or any missing one, unchanged.
+func (p *pass) origin(seen sighting, likely []*file) (*file, error) {
+	for _, known := range likely {
+		if known == nil || known.Values != p.glob.identity(seen.path) {
+			continue
+		}
+		opened, err := p.open(seen, true)
+		if err != nil {
+			return nil, err
+		}
+		same := opened.Reaches(known.Mark)
+		if opened.close(); same {
+			return known, nil
+		}
+	}
+	whole, _, err := p.identify(seen, true)
+	if holder := p.whole[whole.id()]; holder != nil {
+		if _, present := p.present[holder.path]; !present {
+			return holder, err
+		}
+	}
+	return nil, err
+}
+
+// visit decides what a file's change is, and reads what that calls for.
+func (p *pass) visit(seen sighting) error {
+	known := p.byPath[seen.path]
+	if known == nil {
+		known = p.add(seen.path)
+		if err := p.out.Advance(p.change(known, *known)...); err != nil {
+			return err
+		}
+	}
+	v := &visit{pass: p, sighting: seen, file: known, started: time.Now()}
+	v.final = !v.started.Before(p.settlesAt(seen))
+	err := v.examine()
+	switch {
+	case errors.Is(err, format.ErrUnfinished):
+		p.waiting[seen.path], p.covered[known.rank] = true, p.covered[known.rank] || !v.sound
+		p.settled = slices.MaxFunc([]time.Time{p.settled, p.settlesAt(seen)}, time.Time.Compare)
+	case errors.Is(err, fs.ErrNotExist):
+		delete(p.present, seen.path)
+	case err != nil:
+		return err
+	}
+	if p.out.Expect(p.Name, v.reported-seen.stamp.Size); p.joint != 0 {
+		return nil
+	}
+	return p.out.Settle(p.Name)
+}
+
+// settlesAt is when a file will count as finished if it does not change again.
+func (p *pass) settlesAt(seen sighting) time.Time {
+	modified := time.Unix(0, seen.stamp.Modified)
+	if first := p.firstSeen[seen.path]; first.stamp == seen.stamp {
+		modified = first.at
+	} else if now := time.Now(); modified.After(now) { // another machine's clock wrote it
+		modified = now
+		p.firstSeen[seen.path] = timedStamp{seen.stamp, now}
+	}
+	return modified.Add(p.settle)
+}
+
+// finishJoint reads the unchanged files that could have a say in the joint read, and settles it.
+func (p *pass) finishJoint() error {
+	if p.joint == 0 {
+		return nil
+	}
+	contested := p.out.Holding(p.Name)
+	for _, known := range p.files {
+		now, present := p.present[known.path]
+		needed := p.keysLeft || contested && known.rank > p.joint
+		if !needed || !present || now != known.Stamp || !known.hasRows() || known.Refused || p.covered[known.rank] || p.Rules.ByContent {
+			continue
+		}
+		p.out.Expect(p.Name, now.Size)
+		v := &visit{pass: p, sighting: sighting{known.path, now}, file: known, final: true}
+		if err := v.read(connector.Witness, nil); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return p.out.Settle(p.Name, p.deferred...)
+}
+
+// forgiveMissing clears the refusal of files that have been taken away.
+func (p *pass) forgiveMissing() error {
+	for _, known := range p.files {
+		if _, present := p.present[known.path]; present || !known.Refused {
+			continue
+		}
+		w, err := p.out.Begin(connector.Unit{Stream: p.Name, Name: known.path, Rank: known.rank, Reading: connector.Onward})
+		if err != nil {
+			return err
+		}
+		w.End(connector.Partial)
+		next := *known
+		next.Refused = false
+		delete(p.refused, known.path)
+		if err := p.out.Settle(p.Name, p.change(known, next)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}

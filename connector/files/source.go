@@ -1,0 +1,138 @@
+// Package files is the source that follows CSV and JSON files in a folder.
+package files
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/connector/format"
+	"github.com/pawl/pawl/schema"
+)
+
+// Driver is `type: files`.
+var Driver = connector.Driver{Name: "files", NewSource: newSource}
+
+type settings struct {
+	Path string `yaml:"path"`
+	// Settle is how long a file has to stay unchanged to count as finished.
+	Settle time.Duration `yaml:"settle"`
+	// Every is the time between two looks at the folder.
+	Every time.Duration `yaml:"every"`
+}
+
+type source struct {
+	settings
+	streams []*stream
+}
+
+type stream struct {
+	connector.Stream
+	glob    *glob
+	options format.Options
+	where   func(path ...string) string
+	reading string // changes with any setting that decides which rows are valid
+}
+
+func newSource(config connector.Config, entries []connector.Entry) (connector.Source, error) {
+	s := &source{settings: settings{Settle: 2 * time.Second, Every: 500 * time.Millisecond}}
+	if err := config.Settings.Decode(&s.settings); err != nil {
+		return nil, err
+	}
+	s.Path = connector.InFolder(config.Folder, s.Path)
+	for _, entry := range entries {
+		stream, err := s.newStream(entry)
+		if err != nil {
+			return nil, err
+		}
+		s.streams = append(s.streams, stream)
+	}
+	return s, nil
+}
+
+func (s *source) newStream(entry connector.Entry) (*stream, error) {
+	st := &stream{Stream: connector.Stream{Name: entry.Name, Entry: entry.Name}, where: entry.Settings.Where}
+	err := entry.Settings.Decode(&st.options)
+	if err == nil {
+		err = st.options.Check(entry.Settings)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if entry.From == "" {
+		return nil, entry.Settings.Blame(errors.New("say which files to read, as in `from: orders-*.csv`"), "from")
+	}
+	if st.Rules, err = schema.Compile(entry.Spec); err != nil {
+		return nil, entry.Settings.Blame(err)
+	}
+	if st.glob, err = newGlob(s.Path, entry.From, st.Rules); err != nil {
+		return nil, entry.Settings.Blame(err, "from")
+	}
+	spec, err := json.Marshal(st.Rules.Inputs)
+	st.reading = fmt.Sprintf("%016x", xxh3.Hash(fmt.Append(spec, st.options)))
+	return st, err
+}
+
+// Describe makes each stream a task. Files are known by content, so the folder is no part of the identity.
+func (s *source) Describe(context.Context) ([]connector.Task, error) {
+	tasks := make([]connector.Task, len(s.streams))
+	for i, stream := range s.streams {
+		tasks[i] = connector.Task{Name: stream.Name, Identity: "files", Streams: []connector.Stream{stream.Stream}}
+	}
+	return tasks, nil
+}
+
+// maxWaits is how often a single run waits for files that are being written, before it leaves them to the next.
+const maxWaits = 3
+
+func (s *source) Read(ctx context.Context, request connector.Request, out connector.Output) error {
+	at := slices.IndexFunc(s.streams, func(st *stream) bool { return st.Name == request.Task.Name })
+	known, err := loadCatalog(request.Task.Name, request.Positions)
+	if err != nil {
+		return err
+	}
+	f := &follower{stream: s.streams[at], settle: s.Settle, catalog: known, out: out, firstSeen: map[string]timedStamp{}, refused: map[string]stamp{}}
+	var waiting map[string]bool
+	for round := 0; ; round++ {
+		started := time.Now()
+		listed, err := f.glob.list()
+		if err != nil {
+			return err
+		}
+		// A large folder is looked at less often, so that doing so takes little of the machine.
+		pause := max(s.Every, min(100*time.Since(started), time.Minute))
+		if round == 0 && len(listed) == 0 && len(request.Positions) == 0 {
+			out.Warn(f.Name, fmt.Sprintf("no file matches %s in %s", f.glob.pattern, f.glob.folder))
+		}
+		var settled time.Time
+		if waiting, settled, err = f.scan(ctx, listed, waiting); err != nil {
+			return err
+		}
+		switch {
+		case request.Follow && len(waiting) > 0:
+			waiting, pause = nil, min(pause, max(s.Every, time.Until(settled)))
+		case request.Follow:
+			waiting = nil
+		case len(waiting) == 0:
+			return nil
+		case round == maxWaits:
+			for path := range waiting {
+				out.Warn(f.Name, path+" is still being written; the next run reads the rest")
+			}
+			return nil
+		default:
+			pause = time.Until(settled)
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(pause):
+		}
+	}
+}

@@ -1,0 +1,290 @@
+package files
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/connector/format"
+)
+
+// visit is the reading of one file in one pass.
+type visit struct {
+	*pass
+	sighting
+	file     *file
+	started  time.Time
+	final    bool  // the file has settled
+	sound    bool  // it still starts with what was read of it
+	reported int64 // to the progress display
+}
+
+// opened is a file's content as it was when it was listed, whatever has been appended since.
+type opened struct {
+	*format.Input
+	file   *os.File
+	stored *io.LimitedReader
+}
+
+func (f *follower) open(seen sighting, final bool) (*opened, error) {
+	return f.openUpTo(seen, final, math.MaxInt64)
+}
+
+func (f *follower) openUpTo(seen sighting, final bool, offset int64) (*opened, error) {
+	file, err := os.Open(f.glob.locate(seen.path))
+	if err != nil {
+		return nil, err
+	}
+	stored := &io.LimitedReader{R: file, N: seen.stamp.Size}
+	text, err := f.options.Text(stored)
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &opened{format.NewInput(io.LimitReader(text, offset), final), file, stored}, nil
+}
+
+func (o *opened) close() {
+	o.Close()
+	_ = o.file.Close() // it was only read
+}
+
+// head hashes the first two lines, or 256 bytes. Whole is false if there is not that much yet.
+func (o *opened) head() (hash string, whole bool) {
+	const size = 256
+	start := o.Peek(size)
+	lines := bytes.SplitAfterN(start, []byte{'\n'}, 3)
+	if whole = len(start) == size || len(lines) == 3; len(lines) == 3 {
+		start = start[:len(start)-len(lines[2])]
+	}
+	return fmt.Sprintf("%016x", xxh3.Hash(start)), whole
+}
+
+// identify hashes a whole file if it could be, or could become, a copy of one that was read.
+func (f *follower) identify(seen sighting, final bool) (whole content, suspect bool, err error) {
+	if len(f.heads) == 0 {
+		return whole, false, nil
+	}
+	o, err := f.open(seen, final)
+	if err != nil {
+		return whole, false, err
+	}
+	defer o.close()
+	head, known := o.head()
+	if !f.heads[head] {
+		return whole, !known, o.Err()
+	}
+	o.Skip(math.MaxInt64)
+	return content{Mark: o.Mark(), Head: head, Values: f.glob.identity(seen.path)}, true, o.Err()
+}
+
+// examine finds out how the file has changed, and reads that. ErrUnfinished means that it has to settle.
+func (v *visit) examine() error {
+	if !v.file.hasRows() {
+		return v.examineNew()
+	}
+	rest, err := v.open(v.sighting, v.final)
+	if err != nil {
+		return v.unreadable(err)
+	}
+	defer rest.close()
+	v.sound = v.file.Values == v.glob.identity(v.path) && rest.Reaches(v.file.Mark)
+	grown := len(rest.Peek(1)) > 0
+	if v.file.Done && v.file.Open && grown {
+		v.sound = false
+	}
+	switch {
+	case rest.Err() != nil:
+		return v.unreadable(rest.Err())
+	case !v.sound && !v.final: // half of a rewrite would look like a file that has lost its other half
+		return format.ErrUnfinished
+	case !v.sound || v.rulesChanged(v.file) || v.Rules.ByContent && (grown || !v.file.Done): // equal rows are counted from the top
+		return v.read(connector.Again, nil)
+	case grown || !v.file.Done:
+		return v.read(connector.Onward, rest)
+	case v.file.Refused: // it was changed back
+		return v.skip(*v.file, connector.Partial)
+	}
+	return v.out.Advance(v.change(v.file, v.stamped(*v.file))...)
+}
+
+func (v *visit) examineNew() error {
+	whole, suspect, err := v.identify(v.sighting, v.final)
+	switch _, known := v.whole[whole.id()]; {
+	case err != nil:
+		return v.unreadable(err)
+	case known && v.file.Copy && v.file.id() == whole.id():
+		return v.out.Advance(v.change(v.file, v.stamped(*v.file))...)
+	case known:
+		return v.skip(file{rank: v.file.rank, path: v.path, content: whole, Done: true, Copy: true}, connector.Repeat)
+	case suspect && !v.final: // half a copy of an old file would undo newer ones
+		return format.ErrUnfinished
+	}
+	return v.read(connector.First, nil)
+}
+
+func (v *visit) stamped(next file) file {
+	next.Stamp, next.Reliable, next.Refused = v.stamp, v.stamp.reliable(v.started), false
+	return next
+}
+
+func (v *visit) begin(reading connector.Reading) (connector.Writer, error) {
+	return v.out.Begin(connector.Unit{Stream: v.Name, Name: v.path, Rank: v.file.rank, Reading: reading})
+}
+
+// skip records a file that has no rows to read.
+func (v *visit) skip(next file, outcome connector.Outcome) error {
+	w, err := v.begin(connector.Onward)
+	if err != nil {
+		return err
+	}
+	w.End(outcome)
+	return v.out.Advance(v.change(v.file, v.stamped(next))...)
+}
+
+func (v *visit) unreadable(cause error) error {
+	if errors.Is(cause, fs.ErrNotExist) {
+		return cause
+	}
+	w, err := v.begin(connector.Onward)
+	if err != nil {
+		return err
+	}
+	return v.refuse(w, cause)
+}
+
+// refuse leaves the file's position where it is, and the file alone until it changes.
+func (v *visit) refuse(w connector.Writer, cause error) error {
+	refused, ok := errors.AsType[*connector.Refused](cause)
+	if !ok && !v.final && errors.Is(cause, io.ErrUnexpectedEOF) || errors.Is(cause, format.ErrUnfinished) {
+		w.End(connector.Partial)
+		return format.ErrUnfinished
+	}
+	if !ok {
+		refused = &connector.Refused{Reason: "cannot be read: " + cause.Error(), Next: "Mend it or send it again, and it is read again."}
+	}
+	w.Refuse(refused)
+	next := *v.file
+	next.Refused, v.refused[v.path] = true, v.stamp
+	return v.out.Advance(v.change(v.file, next)...)
+}
+
+// read passes the file's rows to the engine. If rest is not nil, it stands where they start.
+func (v *visit) read(reading connector.Reading, rest *opened) error {
+	limit := int64(math.MaxInt64)
+	if reading == connector.Witness {
+		limit = v.file.Offset
+	}
+	in, err := v.openUpTo(v.sighting, v.final && (reading != connector.Witness || v.file.Done), limit)
+	if err != nil {
+		return v.unreadable(err)
+	}
+	defer in.close()
+	w, err := v.begin(reading)
+	if err != nil {
+		return err
+	}
+	next := v.stamped(file{rank: v.file.rank, path: v.path})
+	next.Values = v.glob.identity(v.path)
+	next.Head, _ = in.head()
+	rows, err := format.Open(v.path, in.Input, v.options, format.Target{
+		Builder: w.Row(), Given: v.glob.values(v.path), Lenient: reading == connector.Witness, Where: v.where,
+	})
+	if err != nil {
+		return v.refuseOrPass(w, reading, err)
+	}
+	if rest != nil {
+		in, next.Keys, next.RejectedUnder, next.Growing = rest, v.file.Keys, v.file.RejectedUnder, !v.final
+		rows.Continue(in.Input)
+	}
+	if v.joint == 0 && (reading == connector.Again || v.file.rank < v.top) {
+		v.joint = v.file.rank
+	}
+	v.covered[v.file.rank], v.sound = reading != connector.Onward, true
+	return v.copyRows(reading, rows, in, w, next)
+}
+
+func (v *visit) refuseOrPass(w connector.Writer, reading connector.Reading, cause error) error {
+	if reading != connector.Witness {
+		return v.refuse(w, cause)
+	}
+	w.Refuse(&connector.Refused{Reason: cause.Error()}) // it was read under earlier settings, and what it gave stands
+	return nil
+}
+
+func (v *visit) copyRows(reading connector.Reading, rows format.Reader, in *opened, w connector.Writer, next file) error {
+	keysBefore := next.Keys
+	for more := true; more; {
+		var err error
+		for more && err == nil && !w.Full() {
+			if more, err = rows.Next(); more && err == nil && !w.Put(connector.Upsert, rows.Origin()) {
+				next.RejectedUnder = v.reading
+			}
+		}
+		if changed := v.checkUnchanged(in); changed != nil {
+			return changed
+		}
+		if err != nil {
+			return v.refuseOrPass(w, reading, err)
+		}
+		next.Mark, next.Keys, next.Open = in.Mark(), keysBefore+w.Keys(), !rows.Closed()
+		if !more {
+			if next.Done = len(in.Peek(1)) == 0; next.Done {
+				w.End(connector.Complete)
+			} else {
+				w.End(connector.Partial)
+			}
+		}
+		if err := v.advance(reading, next, more); err != nil {
+			if _, refused := errors.AsType[*connector.Refused](err); refused {
+				return v.refuse(w, err)
+			}
+			return err
+		}
+		consumed := v.stamp.Size - in.stored.N
+		w.Consumed(consumed - v.reported)
+		v.reported = consumed
+	}
+	if absent := rows.Absent(); len(absent) > 0 && reading == connector.First && !v.warned {
+		v.warned = true
+		v.out.Warn(v.Name, fmt.Sprintf("no row of %s has %s; if the field has another name, set the column's `from`", v.path, strings.Join(absent, " or ")))
+	}
+	if !next.Done && reading != connector.Witness {
+		return format.ErrUnfinished
+	}
+	return nil
+}
+
+// advance hands over the rows so far, and moves the file's position if they alone justify that.
+func (v *visit) advance(reading connector.Reading, next file, more bool) error {
+	if reading == connector.First || reading == connector.Onward {
+		err := v.out.Advance(v.positions(v.file, next)...)
+		if err == nil {
+			v.change(v.file, next)
+		}
+		return err
+	}
+	if err := v.out.Advance(); err != nil || more || reading == connector.Witness {
+		return err
+	}
+	v.keysLeft = v.keysLeft || next.Keys != v.file.Keys
+	v.deferred = append(v.deferred, v.change(v.file, next)...)
+	return nil
+}
+
+// checkUnchanged fails, and so has the task start again, if the file was overwritten while it was being read.
+func (v *visit) checkUnchanged(in *opened) error {
+	info, err := in.file.Stat()
+	if err == nil && info.Size() <= v.stamp.Size && (info.Size() < v.stamp.Size || info.ModTime().UnixNano() != v.stamp.Modified) {
+		return fmt.Errorf("%s changed while it was being read", v.path)
+	}
+	return err
+}

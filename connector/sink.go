@@ -1,0 +1,87 @@
+package connector
+
+import (
+	"context"
+	"iter"
+
+	"github.com/pawl/pawl/offsets"
+	"github.com/pawl/pawl/schema"
+)
+
+// Sink writes a system. It never sees Kafka. Its methods may be called at the same time,
+// but not for the same partition.
+type Sink interface {
+	// Check tells whether the table, if it exists, can take the rows, and how many
+	// calls of Apply on it are worth running side by side. It changes nothing.
+	Check(context.Context, Table) (writers int, err error)
+	// Claim creates the table or adds columns, ends the work of the partitions'
+	// earlier owner, raises their fences, and then reads their checkpoints.
+	Claim(context.Context, Table, []int32) ([]offsets.Checkpoint, error)
+	// Apply checks the fences, stages the batches, merges the last row of each key, moves the
+	// checkpoints, and commits once. After any error the outcome is unknown: Claim again.
+	Apply(context.Context, Write, iter.Seq2[Batch, error]) (Counts, error)
+	Close() error
+}
+
+// Table is the destination of one topic.
+type Table struct {
+	Name           string
+	Schema         *schema.Schema
+	Earlier        []schema.Shape // that the topic had before
+	Topic, TopicID string
+	Partitions     int32
+}
+
+// Write is one transaction.
+type Write struct {
+	Table Table
+	// From are the checkpoints as Claim or the last Apply left them. If they are no longer so, Apply fails with ErrFenced.
+	From []offsets.Checkpoint
+	// To are the same checkpoints afterwards. None moves back.
+	To []offsets.Checkpoint
+	// Replay says that there may be several batches, and asks for Counts.Restored.
+	Replay bool
+	// Tolerance is how many of so many rows may be refused before the write is given up.
+	Tolerance func(rows int64) int64
+	// BeforeCommit is told of the rows that were refused, even if there are none.
+	// If it fails, nothing is committed. It must fail if there are more than the tolerance.
+	BeforeCommit func(refused []Refusal, rows int64) error
+}
+
+// Batch holds at most one row for each key. It is valid until the next is asked for.
+type Batch []Row
+
+// Row is one change.
+type Row struct {
+	Key  []byte // canonical
+	Body []byte // nil for a delete
+	// Schema opens Body. It has the table's columns, though more of them may allow NULL.
+	Schema    *schema.Schema
+	Partition int32
+	// New hints that the key was new to the topic, so that the table is unlikely to hold it.
+	New    bool
+	Offset int64
+}
+
+// Open splits the row. A delete has only its key's columns.
+func (r *Row) Open(into schema.Fields) error {
+	if r.Body == nil {
+		return r.Schema.SplitKey(r.Key, into)
+	}
+	return r.Schema.Split(r.Body, into)
+}
+
+// Refusal is a row that the destination would not take.
+type Refusal struct {
+	Partition int32
+	Offset    int64
+	Column    string // if known
+	Reason    string
+}
+
+// Counts says what an Apply did.
+type Counts struct {
+	Written   int64 // rows inserted, updated or deleted
+	Restored  int64 // of those, in a replay, the ones that were missing
+	Unchanged int64 // rows that already matched
+}

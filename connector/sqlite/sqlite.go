@@ -1,0 +1,205 @@
+// Package sqlite is a SQLite file as a destination.
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/connector/sqlsink"
+	"github.com/pawl/pawl/schema"
+)
+
+// Driver is `type: sqlite`.
+var Driver = connector.Driver{Name: "sqlite", NewSink: newSink}
+
+type dialect struct {
+	Path string `yaml:"path"`
+
+	mu sync.Mutex
+	db *sql.DB
+}
+
+func newSink(config connector.Config) (connector.Sink, error) {
+	d := &dialect{}
+	if err := config.Settings.Decode(d); err != nil {
+		return nil, err
+	}
+	if d.Path == "" {
+		return nil, config.Settings.Blame(errors.New("name the database's file, as in `path: shop.db`"), "path")
+	}
+	d.Path = connector.InFolder(config.Folder, d.Path)
+	return sqlsink.New(d), nil
+}
+
+// The write-ahead log lets others read meanwhile, and only FULL makes its commits durable.
+const pragmas = "_pragma=busy_timeout(5000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_pragma=foreign_keys(on)&_pragma=cache_size(-32768)"
+
+func (d *dialect) open(purpose sqlsink.Purpose) (db *sql.DB, temporary bool, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	address := func(query string) string { return (&url.URL{Scheme: "file", Path: d.Path, RawQuery: query}).String() }
+	if _, missing := os.Stat(d.Path); d.db == nil && purpose == sqlsink.Reading {
+		if missing != nil {
+			db, err = sql.Open("sqlite", ":memory:")
+		} else {
+			db, err = sql.Open("sqlite", address("_pragma=busy_timeout(5000)"))
+		}
+		return db, true, err
+	}
+	if d.db == nil {
+		if err := os.MkdirAll(filepath.Dir(d.Path), 0o750); err != nil {
+			return nil, false, connector.Fatalf(connector.BadSetting, "%w", err).Hint("Mend `destination.path`.")
+		}
+		if d.db, err = sql.Open("sqlite", address(pragmas)); err != nil {
+			return nil, false, err
+		}
+		d.db.SetMaxOpenConns(1) // SQLite has one writer
+	}
+	return d.db, false, nil
+}
+
+func (d *dialect) Begin(ctx context.Context, purpose sqlsink.Purpose) (sqlsink.Tx, error) {
+	db, temporary, err := d.open(purpose)
+	if err != nil {
+		return nil, err
+	}
+	t := &tx{dialect: d}
+	if temporary {
+		t.own = db
+	}
+	if t.conn, err = db.Conn(ctx); err == nil {
+		_, err = t.conn.ExecContext(ctx, map[bool]string{true: "begin", false: "begin immediate"}[purpose == sqlsink.Reading])
+	}
+	if err != nil {
+		t.release(true)
+		return nil, d.failed(err)
+	}
+	return t, nil
+}
+
+func (d *dialect) Close() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	db := d.db
+	if d.db = nil; db == nil {
+		return nil
+	}
+	return db.Close()
+}
+
+func codeOf(err error) int {
+	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
+		return failure.Code() & 0xff // the rest refines it
+	}
+	return codes.SQLITE_OK
+}
+
+func (d *dialect) failed(err error) error {
+	switch codeOf(err) {
+	case codes.SQLITE_OK:
+		return err
+	case codes.SQLITE_NOTADB, codes.SQLITE_CORRUPT, codes.SQLITE_CANTOPEN, codes.SQLITE_READONLY, codes.SQLITE_PERM:
+		return connector.Fatalf(connector.DestinationUnfit, "%s cannot be written as a SQLite database: %w", d.Path, err).
+			Hint("Check `destination.path` and its permissions. A file that is removed is rebuilt from the topic.")
+	}
+	return fmt.Errorf("SQLite file %s: %w", d.Path, err)
+}
+
+func (d *dialect) Writers() int                      { return 1 }
+func (d *dialect) RowID() string                     { return "_rowid_" }
+func (d *dialect) Stage(name string) string          { return name }
+func (d *dialect) Retype(_, _, _ string) string      { return "" }
+func (d *dialect) Table(name string) (string, error) { return sqlsink.Quote(name), nil }
+
+// ColumnName ignores the case of ASCII letters, as SQLite does.
+func (d *dialect) ColumnName(name string) string {
+	return strings.Map(func(char rune) rune {
+		if char >= 'A' && char <= 'Z' {
+			return char | 0x20
+		}
+		return char
+	}, name)
+}
+
+// Declare gives a decimal a text column, the only kind in which SQLite does not make it a float.
+func (d *dialect) Declare(column schema.Column) string {
+	switch kind := column.Type.Kind; {
+	case column.Type.Array:
+	case kind <= schema.Long:
+		return "integer"
+	case kind <= schema.Double:
+		return "real"
+	case kind == schema.Bytes:
+		return "blob"
+	}
+	return "text"
+}
+
+// affinity follows section 3.1 of SQLite's "Datatypes".
+func affinity(declared string) string {
+	has := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(strings.ToLower(declared), word) })
+	}
+	switch {
+	case has("int"):
+		return "integer"
+	case has("char", "clob", "text"):
+		return "text"
+	case has("blob") || declared == "":
+		return "blob"
+	case has("real", "floa", "doub"):
+		return "real"
+	}
+	return "numeric"
+}
+
+// Bind refuses a column whose affinity would change values, as "007" becomes 7.
+func (d *dialect) Bind(column schema.Column, existing sqlsink.Column) (sqlsink.Binding, error) {
+	const exactInFloat = 15 // digits
+	t, loaded := column.Type, d.Declare(column)
+	b := sqlsink.Binding{Staged: existing.Base, Direct: true, Compare: " collate binary", AsText: loaded == "text" || loaded == "real" && existing.Base == "text"}
+	switch numeric := existing.Base != "text" && existing.Base != "blob"; {
+	case !numeric || t.Array:
+	case t.Kind == schema.String:
+		return b, errors.New("SQLite would turn text that looks like a number into one")
+	case t.Kind == schema.Decimal && t.Precision > exactInFloat, t.Kind == schema.Long && existing.Base == "real":
+		return b, errors.New("SQLite would round it to a float")
+	}
+	return b, nil
+}
+
+// Upsert does not use ON CONFLICT, which would check NOT NULL on columns that an update leaves alone.
+// OR ABORT overrides a table's own rule, under which rows could be dropped in silence.
+func (d *dialect) Upsert(u sqlsink.Upsert) []string {
+	insert := fmt.Sprintf("insert or abort into %s (%s) select %s from %s as s where not exists (select 1 from %[1]s as t where %[5]s)", u.Table, u.Columns, u.Values, u.Staged, u.On)
+	if u.Set == "" {
+		return []string{insert}
+	}
+	return []string{fmt.Sprintf("update or abort %s as t set %s from %s as s where %s and (%s)", u.Table, u.Set, u.Staged, u.On, u.Differs), insert}
+}
+
+func (d *dialect) Refusal(err error) (column, reason string, refused bool) {
+	failure, ok := errors.AsType[*sqlite.Error](err)
+	if code := codeOf(err); !ok || code != codes.SQLITE_CONSTRAINT && code != codes.SQLITE_MISMATCH && code != codes.SQLITE_TOOBIG {
+		return "", "", false
+	}
+	if named := failedColumn.FindStringSubmatch(failure.Error()); named != nil {
+		column = named[1]
+	}
+	return column, "SQLite refused it: " + strings.TrimPrefix(failure.Error(), "constraint failed: "), true
+}
+
+var failedColumn = regexp.MustCompile(`(?:NOT NULL|UNIQUE) constraint failed: [^.]+\.([^,]+) \(\d+\)$`)

@@ -1,0 +1,191 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"strings"
+
+	"github.com/pawl/pawl/connector/sqlsink"
+	"github.com/pawl/pawl/schema"
+)
+
+// tx is a sqlsink.Tx.
+type tx struct {
+	*dialect
+	conn *sql.Conn
+	own  *sql.DB // is closed with the transaction, if not nil
+}
+
+func arguments(args []string) []any {
+	values := make([]any, len(args))
+	for i, arg := range args {
+		values[i] = arg
+	}
+	return values
+}
+
+func (t *tx) Exec(ctx context.Context, statement string, args ...string) (int64, error) {
+	result, err := t.conn.ExecContext(ctx, statement, arguments(args)...)
+	if err != nil {
+		return 0, t.failed(err)
+	}
+	return result.RowsAffected()
+}
+
+func (t *tx) Query(ctx context.Context, statement string, args ...string) (texts [][]string, err error) {
+	rows, err := t.conn.QueryContext(ctx, statement, arguments(args)...)
+	if err != nil {
+		return nil, t.failed(err)
+	}
+	defer rows.Close()
+	names, err := rows.Columns()
+	for err == nil && rows.Next() {
+		row, targets := make([]string, len(names)), make([]any, len(names))
+		for i := range row {
+			targets[i] = &row[i]
+		}
+		texts, err = append(texts, row), rows.Scan(targets...)
+	}
+	return texts, t.failed(errors.Join(err, rows.Err()))
+}
+
+func (t *tx) End(ctx context.Context, commit bool) error {
+	_, err := t.Exec(ctx, map[bool]string{true: "commit", false: "rollback"}[commit])
+	t.release(err != nil || !commit)
+	return err
+}
+
+// release can discard the connection, so that the next one opens whichever file is at the path by then.
+func (t *tx) release(discard bool) {
+	if t.conn != nil {
+		if discard {
+			_ = t.conn.Raw(func(any) error { return driver.ErrBadConn })
+		}
+		_ = t.conn.Close() // it fails only if it was discarded
+	}
+	if t.own != nil {
+		_ = t.own.Close() // it has only read
+	}
+}
+
+// A lone INTEGER PRIMARY KEY is the row id, and has no index. An index with another collation would join keys that differ.
+const uniqueQuery = `
+select l.name, i.name from pragma_index_list($1) as l, pragma_index_xinfo(l.name) as i
+where l."unique" and not l.partial and i.key
+	and not exists (select 1 from pragma_index_xinfo(l.name) where key and (name is null or coll <> 'BINARY'))
+union all
+select '', name from pragma_table_info($1) where pk and not exists (select 1 from pragma_index_list($1) where origin = 'pk')
+order by 1`
+
+func (t *tx) Inspect(ctx context.Context, table string) (*sqlsink.Existing, error) {
+	name := strings.ReplaceAll(table[1:len(table)-1], `""`, `"`)
+	columns, err := t.Query(ctx, "select name, lower(type), hidden > 1 from pragma_table_xinfo($1)", name)
+	if err != nil || len(columns) == 0 {
+		return nil, err
+	}
+	existing := &sqlsink.Existing{}
+	for _, c := range columns {
+		existing.Columns = append(existing.Columns, sqlsink.Column{Name: c[0], Declared: c[1], Base: affinity(c[1]), Computed: c[2] == "1"})
+	}
+	unique, err := t.Query(ctx, uniqueQuery, name)
+	existing.Unique = sqlsink.Grouped(unique)
+	return existing, err
+}
+
+func (t *tx) Create(ctx context.Context, table string, columns, key []string) error {
+	_, err := t.Exec(ctx, fmt.Sprintf("create table %s (%s, primary key (%s))", table, strings.Join(columns, ", "), strings.Join(key, ", ")))
+	return err
+}
+
+// Evict has nothing to do: a transaction that claims has the whole file to itself.
+func (t *tx) Evict(context.Context, string, string, ...string) error { return nil }
+
+func (t *tx) Empty(ctx context.Context, stage string, _ int64) error {
+	_, err := t.Exec(ctx, "delete from "+stage)
+	return err
+}
+
+// Load goes to the driver itself, since database/sql would copy and convert every argument again.
+func (t *tx) Load(ctx context.Context, table string, columns []sqlsink.Binding, rows iter.Seq[schema.Fields]) error {
+	const valuesPerStatement = 500
+	names := make([]string, len(columns))
+	for i, column := range columns {
+		names[i] = column.Name
+	}
+	row := "(?" + strings.Repeat(",?", len(columns)-1) + ")"
+	insert := func(values int) string {
+		return fmt.Sprintf("insert or abort into %s (%s) values %s", table, strings.Join(names, ", "), row+strings.Repeat(","+row, values/len(columns)-1))
+	}
+	return t.failed(t.conn.Raw(func(raw any) error {
+		conn, _ := raw.(driver.Conn)
+		l := &loader{conn: conn, insert: insert, args: make([]driver.NamedValue, 0, max(1, valuesPerStatement/len(columns))*len(columns))}
+		defer l.close()
+		for row := range rows {
+			for i, value := range row {
+				l.add(value, &columns[i])
+			}
+			if len(l.args) == cap(l.args) {
+				if err := errors.Join(ctx.Err(), l.flush()); err != nil {
+					return err
+				}
+			}
+		}
+		l.close()
+		return l.flush()
+	}))
+}
+
+type loader struct {
+	conn      driver.Conn
+	insert    func(values int) string
+	statement driver.Stmt // for as many values as there were at the first flush
+	args      []driver.NamedValue
+	text      []byte
+}
+
+func (l *loader) add(value []byte, column *sqlsink.Binding) {
+	var bound driver.Value
+	switch kind := column.Type.Kind; {
+	case value == nil:
+	case column.AsText || kind >= schema.Float && kind <= schema.Double && math.IsNaN(schema.ReadFloat(value)): // SQLite would store NULL
+		l.text = schema.AppendText(l.text[:0], value, column.Type)
+		bound = string(l.text)
+	case kind == schema.Boolean:
+		bound = schema.ReadBool(value)
+	case kind <= schema.Long:
+		bound = schema.ReadLong(value)
+	case kind <= schema.Double:
+		bound = schema.ReadFloat(value)
+	default:
+		bound = schema.ReadBytes(value)
+	}
+	l.args = append(l.args, driver.NamedValue{Ordinal: len(l.args) + 1, Value: bound})
+}
+
+func (l *loader) flush() (err error) {
+	if len(l.args) == 0 {
+		return nil
+	}
+	if l.statement == nil {
+		if l.statement, err = l.conn.Prepare(l.insert(len(l.args))); err != nil {
+			return err
+		}
+	}
+	// With a context that can end, the driver would start a goroutine for each statement.
+	statement, _ := l.statement.(driver.StmtExecContext)
+	_, err = statement.ExecContext(context.Background(), l.args)
+	l.args = l.args[:0]
+	return err
+}
+
+func (l *loader) close() {
+	if l.statement != nil {
+		_ = l.statement.Close() // it repeats the last error, which has been returned
+	}
+	l.statement = nil
+}

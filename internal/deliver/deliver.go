@@ -1,0 +1,203 @@
+// Package deliver is the loop from topics to a destination: collapse records by key, and
+// commit rows and checkpoint in one transaction, behind a fence.
+package deliver
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/retry"
+	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/offsets/store"
+)
+
+// Env is what all streams of a process share.
+type Env struct {
+	Cluster *topic.Cluster
+	State   *store.Store
+	Tally   *ledger.Tally
+	Sink    connector.Sink
+	Member  *topic.Member
+	Retry   retry.Policy
+	// Until, once closed, has delivery stop at what the topics then hold. If it is nil, delivery goes on.
+	Until <-chan struct{}
+	// Once says that Until will be closed soon, so that refused rows can wait for it.
+	Once bool
+}
+
+// Stream is this process's share of one stream.
+type Stream struct {
+	Name, Table string
+	Partitions  []int32
+	Tolerance   ledger.Tolerance
+}
+
+// maxReplays bounds the memory of replays, each of which has a consumer of its own.
+const maxReplays = 2
+
+// delivery is one call of Run.
+type delivery struct {
+	Env
+	mirror  *mirror
+	replays chan struct{}
+
+	mu    sync.Mutex
+	feeds []*topic.Feed // the nth serves each stream's nth lane
+	lanes []*lane       // that have not failed
+}
+
+// Run delivers the streams until Env.Until says otherwise or the process loses its place in
+// the group. A stream that fails is reported to the tally, and the others go on.
+func Run(ctx context.Context, env Env, streams []Stream) (err error) {
+	d := &delivery{Env: env, mirror: startMirror(ctx, env.Member), replays: make(chan struct{}, maxReplays)}
+	defer func() {
+		err = errors.Join(err, d.mirror.close())
+		for _, feed := range d.feeds {
+			feed.Close()
+		}
+	}()
+	group, running := errgroup.WithContext(ctx)
+	for _, stream := range streams {
+		group.Go(func() error {
+			var lanes []*lane
+			err := env.Retry.For(stream.Name).Run(running, func() (err error) {
+				lanes, err = d.split(running, stream)
+				return err
+			})
+			for _, l := range lanes {
+				group.Go(func() error { return d.drive(running, l) })
+			}
+			return d.outcome(running, stream.Name, err)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return err
+	}
+	return d.untangle(ctx)
+}
+
+// split waits for the stream's first schema, and shares its partitions among as many lanes as the sink can use.
+func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
+	layout, err := d.awaitLayout(ctx, stream.Name)
+	if layout == nil {
+		return nil, err
+	}
+	first, err := newLane(d, stream, layout)
+	if err != nil {
+		return nil, err
+	}
+	writers, err := d.Sink.Check(ctx, first.table)
+	if err != nil {
+		return nil, err
+	}
+	partitions := slices.DeleteFunc(slices.Clone(stream.Partitions), func(p int32) bool { return p >= layout.Partitions })
+	lanes := make([]*lane, min(writers, len(partitions)))
+	for n := range lanes {
+		stream.Partitions = partitions[n*len(partitions)/len(lanes) : (n+1)*len(partitions)/len(lanes)]
+		if lanes[n], err = newLane(d, stream, layout); err == nil {
+			lanes[n].feed, err = d.feed(n)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return lanes, nil
+}
+
+// awaitLayout returns nil if the stream has published nothing by the time that delivery is to stop.
+func (d *delivery) awaitLayout(ctx context.Context, stream string) (*topic.Layout, error) {
+	for wait, last := 10*time.Millisecond, false; ; wait = min(2*wait, time.Second) {
+		if layout, err := d.latestLayout(ctx, stream); layout != nil || err != nil || last {
+			return layout, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-d.Until:
+			last = true
+		case <-time.After(wait):
+		}
+	}
+}
+
+func (d *delivery) latestLayout(ctx context.Context, stream string) (*topic.Layout, error) {
+	if err := d.State.Refresh(ctx); err != nil {
+		return nil, err
+	}
+	layout, _, err := store.Get[*topic.Layout](d.State, topic.LayoutFolder+stream)
+	return layout, err
+}
+
+func (d *delivery) feed(n int) (*topic.Feed, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if n == len(d.feeds) {
+		feed, err := d.Cluster.NewFeed()
+		if err != nil {
+			return nil, err
+		}
+		d.feeds = append(d.feeds, feed)
+	}
+	return d.feeds[n], nil
+}
+
+func (d *delivery) drive(ctx context.Context, l *lane) error {
+	err := d.Retry.For(l.Name).Run(ctx, func() error {
+		err := l.run(ctx)
+		for errors.Is(err, errNewSchema) {
+			err = l.run(ctx)
+		}
+		if l.blocked, _ = errors.AsType[*blockedError](err); l.blocked != nil && d.Once {
+			return nil // untangle comes back to it
+		}
+		return err
+	})
+	if err == nil {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.lanes = append(d.lanes, l)
+	}
+	return d.outcome(ctx, l.Name, err)
+}
+
+// outcome keeps one stream's failure from the others.
+func (d *delivery) outcome(ctx context.Context, stream string, err error) error {
+	if err == nil || retry.Ends(ctx, err) {
+		return err
+	}
+	d.Tally.Fail(stream, err)
+	return nil
+}
+
+// untangle goes back to refused rows once all streams have caught up, and again for as long
+// as that gets any through. Order across keys and tables is not kept, so a row can be refused
+// only because it came before the one that it refers to.
+func (d *delivery) untangle(ctx context.Context) error {
+	for again := true; again; {
+		lanes := d.lanes
+		d.lanes, again = nil, false
+		for _, l := range lanes {
+			if l.blocked == nil && len(l.rejects.byKey) == 0 || l.triedAt == d.Tally.Moved() && (l.blocked == nil || l.inOneStep) {
+				d.lanes = append(d.lanes, l)
+				continue
+			}
+			if err := d.drive(ctx, l); err != nil {
+				return err
+			}
+			again = true
+		}
+	}
+	for _, l := range d.lanes {
+		if l.blocked != nil {
+			d.Tally.Fail(l.Name, l.blocked)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,216 @@
+package pipeline
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"github.com/goccy/go-yaml"
+	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/parser"
+
+	"github.com/pawl/pawl/schema"
+)
+
+// Limits, far above any real pipeline file.
+const (
+	maxFileSize = 1 << 20
+	maxNodes    = 200_000 // after aliases are expanded
+	maxNesting  = 50
+)
+
+// Error is a mistake in the pipeline file.
+type Error struct {
+	Where   string // file and line
+	Setting string
+	Err     error
+}
+
+func (e *Error) Error() string {
+	if e.Setting == "" {
+		return e.Where + ": " + e.Err.Error()
+	}
+	return e.Where + ": " + e.Setting + ": " + e.Err.Error()
+}
+
+func (e *Error) Unwrap() error { return e.Err }
+
+type nodeKind uint8
+
+const (
+	nothing nodeKind = iota
+	scalar
+	list
+	mapping
+)
+
+// node is a value of the file, with its place. A scalar keeps its spelling, so that 0.10 and 007 stay what they are.
+type node struct {
+	file     *file
+	line     int
+	path     string
+	key      string // in its parent
+	kind     nodeKind
+	text     string
+	children []*node
+
+	decoded bool     // something has read it
+	offered []string // of a mapping, the keys that anything asked it for
+}
+
+type file struct {
+	name, folder string
+	anchors      map[string]ast.Node
+	nodes        int
+}
+
+func (f *file) parse(content []byte) (*node, error) {
+	root := &node{file: f, line: 1}
+	tree, err := parser.ParseBytes(content, 0)
+	if syntax, ok := errors.AsType[yaml.Error](err); ok { // its own text would quote nearby lines, passwords included
+		root.line = syntax.GetToken().Position.Line
+		return nil, root.Blame(fmt.Errorf("this is not valid YAML: %s\n  Indent with spaces, and inside { } or [ ] put quotes around a value that has a comma, a bracket or a ${…}", syntax.GetMessage()))
+	} else if err != nil {
+		return nil, root.Blame(err)
+	}
+	documents := slices.DeleteFunc(tree.Docs, func(d *ast.DocumentNode) bool { return d.Body == nil || d.Body.Type() == ast.DirectiveType })
+	if len(documents) != 1 {
+		return nil, root.Blame(errors.New("a pipeline file holds one YAML document, with `name` and `streams`"))
+	}
+	return root, f.fill(root, documents[0].Body, 0)
+}
+
+func (f *file) fill(n *node, from ast.Node, depth int) error {
+	if f.nodes++; f.nodes > maxNodes || depth > maxNesting {
+		return n.Blame(fmt.Errorf("the file expands to more than %d values, or nests deeper than %d", maxNodes, maxNesting))
+	}
+	switch from := from.(type) {
+	case *ast.AnchorNode:
+		f.anchors[from.Name.GetToken().Value] = from.Value
+		return f.fill(n, from.Value, depth+1)
+	case *ast.AliasNode:
+		if anchor := f.anchors[from.Value.GetToken().Value]; anchor != nil {
+			return f.fill(n, anchor, depth+1)
+		}
+		return n.Blame(fmt.Errorf("no anchor is named %s; if this is a glob, put quotes around it", from.Value.GetToken().Value))
+	case *ast.TagNode:
+		return f.fill(n, from.Value, depth+1)
+	case *ast.MappingNode:
+		return f.fillMapping(n, from.Values, depth)
+	case *ast.MappingValueNode:
+		return f.fillMapping(n, []*ast.MappingValueNode{from}, depth)
+	case *ast.SequenceNode:
+		n.kind = list
+		for _, item := range from.Values {
+			child := &node{file: f, line: item.GetToken().Position.Line, path: n.path}
+			if err := f.fill(child, item, depth+1); err != nil {
+				return err
+			}
+			n.children = append(n.children, child)
+		}
+	case *ast.LiteralNode:
+		n.kind, n.text = scalar, from.Value.Value
+	case *ast.NullNode:
+		n.text = from.GetToken().Value // in a list of texts, NULL is one of them
+	case nil:
+	default:
+		n.kind, n.text = scalar, from.GetToken().Value
+	}
+	return nil
+}
+
+func (f *file) fillMapping(n *node, pairs []*ast.MappingValueNode, depth int) error {
+	n.kind = mapping
+	var merged []*node
+	for _, pair := range pairs {
+		key := pair.Key.GetToken()
+		child := &node{file: f, line: key.Position.Line, key: key.Value, path: strings.TrimPrefix(n.path+"."+key.Value, ".")}
+		if pair.Key.IsMergeKey() {
+			child.path = n.path
+		}
+		if err := f.fill(child, pair.Value, depth+1); err != nil {
+			return err
+		}
+		switch {
+		case !pair.Key.IsMergeKey():
+			n.children = append(n.children, child)
+		case child.kind == list:
+			merged = append(merged, child.children...)
+		default:
+			merged = append(merged, child)
+		}
+	}
+	for _, other := range merged {
+		n.inherit(other)
+	}
+	return nil
+}
+
+// inherit adds the keys of another mapping that this one lacks.
+func (n *node) inherit(other *node) {
+	for _, child := range other.children {
+		if n.child(child.key) == nil {
+			n.children = append(n.children, child)
+		}
+	}
+}
+
+func (n *node) child(key string) *node {
+	if at := slices.IndexFunc(n.children, func(c *node) bool { return c.key == key }); at >= 0 && n.kind == mapping {
+		return n.children[at]
+	}
+	return nil
+}
+
+// descend follows as much of a path as exists, and returns the rest.
+func (n *node) descend(path []string) (*node, []string) {
+	for len(path) > 0 && n.child(path[0]) != nil {
+		n, path = n.child(path[0]), path[1:]
+	}
+	return n, path
+}
+
+// Where implements connector.Settings.
+func (n *node) Where(path ...string) string {
+	n, _ = n.descend(path)
+	return fmt.Sprintf("%s:%d", n.file.name, n.line)
+}
+
+// Blame implements connector.Settings.
+func (n *node) Blame(err error, path ...string) error {
+	if setting, ok := errors.AsType[*schema.SettingError](err); ok {
+		err, path = setting.Err, slices.Concat(path, setting.Path)
+	}
+	n, rest := n.descend(path)
+	return &Error{Where: n.Where(), Setting: strings.TrimPrefix(strings.Join(append([]string{n.path}, rest...), "."), "."), Err: err}
+}
+
+// unknown reports the first key that nothing has read, in the mappings that something has, and what it may stand for.
+func (n *node) unknown() (meant string, err error) {
+	for _, child := range n.children {
+		if n.offered == nil || child.decoded {
+			if meant, err := child.unknown(); err != nil {
+				return meant, err
+			}
+			continue
+		}
+		if meant := nearest(child.key, n.offered); meant != "" {
+			return meant, child.Blame(fmt.Errorf("there is no such setting; the nearest is `%s`", meant))
+		}
+		return "", child.Blame(fmt.Errorf("there is no such setting; those here are %s", strings.Join(slices.Compact(slices.Sorted(slices.Values(n.offered))), ", ")))
+	}
+	return "", nil
+}
+
+// nearest finds the name that is the fewest edits away, if those are few.
+func nearest(typed string, names []string) (best string) {
+	least := len(typed)/3 + 2
+	for _, name := range names {
+		if distance := levenshtein.ComputeDistance(strings.ToLower(typed), name); distance < least {
+			best, least = name, distance
+		}
+	}
+	return best
+}

@@ -1,0 +1,143 @@
+package pipeline
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/schema"
+)
+
+// Stream is what the engine needs of one item of `streams`.
+type Stream struct {
+	Name       string
+	Topic      string           `yaml:"topic"`
+	To         string           `yaml:"to"`
+	Format     string           `yaml:"format"`
+	Mode       string           `yaml:"mode"`
+	HashKey    connector.Secret `yaml:"hash_key"`
+	MaxRejects ledger.Tolerance `yaml:"max_rejects"`
+}
+
+var topicPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
+
+func (p *Pipeline) readStreams(streams, defaults *node) ([]connector.Entry, error) {
+	if defaults != nil {
+		if err := defaults.expect(mapping, "the settings that streams share"); err != nil {
+			return nil, err
+		}
+	}
+	var entries []connector.Entry
+	for _, item := range streams.children {
+		if item.kind == nothing {
+			item.kind = mapping
+		}
+		if defaults != nil {
+			item.inherit(defaults)
+		}
+		stream, entry, err := p.readStream(item)
+		if err != nil {
+			return nil, err
+		}
+		for _, other := range p.Streams {
+			if other.Topic == stream.Topic {
+				return nil, item.Blame(fmt.Errorf("stream %s has this topic too, and each needs its own", other.Name), "topic")
+			}
+			if other.To == stream.To {
+				return nil, item.Blame(fmt.Errorf("stream %s has this table too, and a replay of one would undo the other", other.Name), "to")
+			}
+		}
+		p.Streams, entries = append(p.Streams, stream), append(entries, entry)
+	}
+	return entries, nil
+}
+
+func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
+	settings := struct {
+		Stream  `yaml:",inline"`
+		From    string   `yaml:"from"`
+		Key     *node    `yaml:"key"`
+		Version string   `yaml:"version"`
+		Date    string   `yaml:"date"`
+		Columns *node    `yaml:"columns"`
+		Exclude []string `yaml:"exclude"`
+		Hash    []string `yaml:"hash"`
+	}{Stream: Stream{Name: item.key, MaxRejects: ledger.DefaultTolerance}}
+	err := item.Decode(&settings)
+	s := settings.Stream
+	s.Topic, s.To = cmp.Or(s.Topic, p.Name+"."+s.Name), cmp.Or(s.To, s.Name)
+	switch {
+	case err != nil:
+	case !namePattern.MatchString(s.Name):
+		err = item.Blame(errors.New(nameRule + "; `to` can give the table any name"))
+	case !topicPattern.MatchString(s.Topic):
+		err = item.Blame(errors.New("a topic's name has up to 249 letters, digits, dots, hyphens and underscores"), "topic")
+	case !slices.Contains([]string{"", "avro", "json"}, s.Format):
+		err = item.Blame(errors.New("this is the format of the topic's records, avro or json; a file's own format needs no setting"), "format")
+	case s.Mode != "" && s.Mode != "merge":
+		err = item.Blame(errors.New("the only mode is merge"), "mode")
+	case len(settings.Hash) > 0 && !s.HashKey.IsSet():
+		err = item.Blame(errors.New("`hash` needs a secret, as in `hash_key: ${PAWL_HASH_KEY}`"), "hash_key")
+	}
+	spec := schema.Spec{Version: settings.Version, Date: settings.Date, Exclude: settings.Exclude, Hash: settings.Hash}
+	if key := settings.Key; err == nil && key != nil {
+		if spec.ByContent = key.kind == scalar && key.text == "content"; !spec.ByContent {
+			err = key.Decode(&spec.Key)
+		}
+	}
+	if err == nil && settings.Columns != nil {
+		spec.Inputs, err = readColumns(settings.Columns)
+	}
+	return s, connector.Entry{Name: s.Name, From: settings.From, Spec: spec, Settings: item}, err
+}
+
+func readColumns(columns *node) ([]schema.Input, error) {
+	if err := columns.expect(mapping, "each column as `name: type`, with a space after the colon"); err != nil {
+		return nil, err
+	}
+	var inputs []schema.Input
+	for _, item := range columns.children {
+		var c struct {
+			Type     string   `yaml:"type"`
+			From     string   `yaml:"from,literal"`
+			Format   string   `yaml:"format,literal"`
+			Zone     string   `yaml:"zone"`
+			Nulls    []string `yaml:"nulls,literal"`
+			Trim     bool     `yaml:"trim"`
+			Truncate bool     `yaml:"truncate"`
+			Min      string   `yaml:"min"`
+			Max      string   `yaml:"max"`
+			Pattern  string   `yaml:"pattern,literal"`
+			OneOf    []string `yaml:"one_of,literal"`
+		}
+		if item.kind == scalar {
+			c.Type = item.text
+		} else if err := item.Decode(&c); err != nil {
+			return nil, err
+		}
+		t, err := schema.ParseType(c.Type)
+		if err != nil && item.kind == mapping {
+			return nil, item.Blame(err, "type")
+		} else if err != nil {
+			return nil, item.Blame(err)
+		}
+		inputs = append(inputs, schema.Input{
+			Column: schema.Column{Name: item.key, Type: t}, From: c.From, Format: c.Format, Zone: c.Zone, Nulls: c.Nulls,
+			Trim: c.Trim, Truncate: c.Truncate, Min: c.Min, Max: c.Max, Pattern: c.Pattern, OneOf: c.OneOf,
+		})
+	}
+	return inputs, nil
+}
+
+// Stream finds an item of `streams` by its name.
+func (p *Pipeline) Stream(name string) (Stream, bool) {
+	at := slices.IndexFunc(p.Streams, func(s Stream) bool { return s.Name == name })
+	if at < 0 {
+		return Stream{}, false
+	}
+	return p.Streams[at], true
+}

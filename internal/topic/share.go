@@ -1,0 +1,114 @@
+package topic
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Share is units of work by name: a topic with its partitions, or a task with the one unit 0.
+type Share map[string][]int32
+
+// Covers tells whether the share holds every unit of another.
+func (s Share) Covers(other Share) bool {
+	for name, units := range other {
+		for _, unit := range units {
+			if !slices.Contains(s[name], unit) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// offer is what a member tells the group's leader.
+type offer struct {
+	Wants       Share `json:"wants"`
+	Holds       Share `json:"holds,omitempty"`
+	GreedySince int64 `json:"greedy_since,omitempty"`
+	Nonce       int   `json:"nonce"`
+}
+
+// encode uses the consumer protocol's form, so that Kafka's tools can describe the group.
+func (o offer) encode() []byte {
+	metadata := kmsg.ConsumerMemberMetadata{Topics: slices.Sorted(maps.Keys(o.Wants))}
+	metadata.UserData, _ = json.Marshal(o) // plain data
+	return metadata.AppendTo(nil)
+}
+
+func decodeShare(encoded []byte) Share {
+	var assignment kmsg.ConsumerMemberAssignment
+	_ = assignment.ReadFrom(encoded) // an empty assignment has no bytes
+	share := Share{}
+	for _, t := range assignment.Topics {
+		share[t.Topic] = t.Partitions
+	}
+	return share
+}
+
+// assign is the leader's work. Other members are sent no offers, and assign nothing.
+func assign(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRequestGroupAssignment {
+	offers := make([]offer, len(members))
+	for i, member := range members {
+		var metadata kmsg.ConsumerMemberMetadata
+		if metadata.ReadFrom(member.ProtocolMetadata) == nil {
+			_ = json.Unmarshal(metadata.UserData, &offers[i]) // what cannot be read wants nothing
+		}
+	}
+	var assignments []kmsg.SyncGroupRequestGroupAssignment
+	for i, share := range balance(offers) {
+		var assignment kmsg.ConsumerMemberAssignment
+		for name, units := range share {
+			assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: name, Partitions: units})
+		}
+		assignments = append(assignments, kmsg.SyncGroupRequestGroupAssignment{MemberID: members[i].MemberID, MemberAssignment: assignment.AppendTo(nil)})
+	}
+	return assignments
+}
+
+// balance gives each unit to the earliest greedy member that wants it. Failing that, it stays
+// with its holder while the holder has no more than a fair part, else goes to the least busy.
+func balance(offers []offer) []Share {
+	type unit struct {
+		name   string
+		number int32
+	}
+	candidates := map[unit][]int{}
+	shares, loads := make([]Share, len(offers)), make([]int, len(offers))
+	for i, o := range offers {
+		shares[i] = Share{}
+		for name, numbers := range o.Wants {
+			for _, number := range numbers {
+				candidates[unit{name, number}] = append(candidates[unit{name, number}], i)
+			}
+		}
+	}
+	units := slices.SortedFunc(maps.Keys(candidates), func(a, b unit) int {
+		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.number, b.number))
+	})
+	fair := (len(units) + len(offers) - 1) / max(1, len(offers))
+	give := func(u unit, members []int, order func(a, b int) int) bool {
+		if len(members) > 0 {
+			i := slices.MinFunc(members, order)
+			shares[i][u.name] = append(shares[i][u.name], u.number)
+			loads[i]++
+		}
+		return len(members) > 0
+	}
+	among := func(u unit, keep func(int) bool) []int {
+		return slices.DeleteFunc(slices.Clone(candidates[u]), func(i int) bool { return !keep(i) })
+	}
+	earliest := func(a, b int) int { return cmp.Compare(offers[a].GreedySince, offers[b].GreedySince) }
+	idlest := func(a, b int) int { return cmp.Compare(loads[a], loads[b]) }
+	units = slices.DeleteFunc(units, func(u unit) bool {
+		return give(u, among(u, func(i int) bool { return offers[i].GreedySince != 0 }), earliest) ||
+			give(u, among(u, func(i int) bool { return loads[i] < fair && slices.Contains(offers[i].Holds[u.name], u.number) }), idlest)
+	})
+	for _, u := range units {
+		give(u, candidates[u], idlest)
+	}
+	return shares
+}

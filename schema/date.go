@@ -1,0 +1,167 @@
+package schema
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+)
+
+var (
+	errNotDate       = errors.New("is not a date; write it as 2026-01-15, or set a `format` such as DD/MM/YYYY (or unix, for a timestamp) on the column")
+	errNoSuchDay     = errors.New("is not a day of the calendar")
+	errAmbiguousDate = errors.New("is ambiguous: the day or the month may come first; set `format: DD/MM/YYYY` or `format: MM/DD/YYYY` on the column")
+	errShortYear     = errors.New("has a two-digit year, so its order is open; set a `format` such as DD/MM/YY on the column")
+)
+
+// dateOrder says which of a date's three parts is which. Its zero value leaves that to the text.
+type dateOrder struct {
+	given            bool
+	year, month, dom int
+	shortYear        bool
+}
+
+var (
+	strftime    = strings.NewReplacer("%Y", "YYYY", "%y", "YY", "%m", "MM", "%b", "MMM", "%B", "MMM", "%d", "DD", "%e", "DD")
+	datePattern = regexp.MustCompile(`^(YYYY|YY|M+|DD?)[-/., ]*(M+|DD?)[-/., ]*(YYYY|YY|M+|DD?)(?:$|[^YMD])`)
+)
+
+// parseDateOrder reads a pattern such as DD/MM/YYYY. A time of day needs no pattern, so the rest is ignored.
+func parseDateOrder(format string) (dateOrder, error) {
+	if format == "" {
+		return dateOrder{}, nil
+	}
+	var letters string
+	parts := datePattern.FindStringSubmatch(strings.ToUpper(strftime.Replace(format)))
+	if parts != nil {
+		letters = parts[1][:1] + parts[2][:1] + parts[3][:1]
+	}
+	o := dateOrder{given: true, year: strings.Index(letters, "Y"), month: strings.Index(letters, "M"), dom: strings.Index(letters, "D")}
+	if min(o.year, o.month, o.dom) < 0 {
+		return o, fmt.Errorf("%q is not a date format; write one such as DD/MM/YYYY or MM-DD-YY, or for a timestamp unix, unix_ms or unix_us", format)
+	}
+	o.shortYear = parts[1+o.year] == "YY"
+	return o, nil
+}
+
+// datePart is a number or a month's name.
+type datePart struct {
+	value  int64
+	digits int // 0 for a name
+}
+
+// day reads a date off the front, as days from 1970-01-01.
+func (o dateOrder) day(text []byte) (days int64, rest []byte, err error) {
+	if isISO(text) && (!o.given || o.year != 0 || o.month == 1) {
+		days, err = civilDays(digitsValue(text[:4]), digitsValue(text[5:7]), digitsValue(text[8:10]))
+		return days, text[10:], err
+	}
+	signed := len(text) > 0 && (text[0] == '-' || text[0] == '+')
+	parts, rest, ok := o.parts(text, signed)
+	if !ok {
+		return 0, nil, errNotDate
+	}
+	if !o.given {
+		if o, err = evidentOrder(parts); err != nil {
+			return 0, nil, err
+		}
+	}
+	year, month, dom := parts[o.year], parts[o.month], parts[o.dom]
+	switch {
+	case dom.digits == 0 || dom.digits > 2 || month.digits > 2 || signed && o.year != 0:
+		return 0, nil, errNotDate
+	case o.shortYear && year.digits == 2:
+		year.value = 1969 + (year.value+31)%100 // 69 is 1969 and 68 is 2068, as in POSIX
+	case year.digits == 2:
+		return 0, nil, errShortYear
+	case year.digits < 4 || year.digits > 4 && !signed:
+		return 0, nil, errNotDate
+	case text[0] == '-':
+		year.value = -year.value
+	}
+	days, err = civilDays(year.value, month.value, dom.value)
+	return days, rest, err
+}
+
+func isISO(text []byte) bool {
+	return len(text) >= 10 && text[4] == '-' && text[7] == '-' &&
+		countDigits(text) == 4 && countDigits(text[5:]) == 2 && countDigits(text[8:]) == 2
+}
+
+func (o dateOrder) parts(text []byte, signed bool) (parts [3]datePart, rest []byte, ok bool) {
+	if signed {
+		text = text[1:]
+	}
+	widths := [3]int{2, 2, 2}
+	if !o.shortYear {
+		widths[o.year] = 4
+	}
+	// Without marks, only the whole date, or that and HHMMSS, is taken: other lengths are counts.
+	size := countDigits(text) - widths[0] - widths[1] - widths[2]
+	compact := !signed && (size == 0 || size == 6)
+	for i := range parts {
+		if i > 0 {
+			text = bytes.TrimLeft(text, "-/., ")
+		}
+		if size = countDigits(text); compact {
+			size = widths[i]
+		}
+		if size > 7 {
+			return parts, nil, false
+		}
+		if parts[i] = (datePart{digitsValue(text[:size]), size}); size == 0 {
+			if parts[i].value, size = monthName(text); size == 0 {
+				return parts, nil, false
+			}
+		}
+		text = text[size:]
+	}
+	return parts, text, true
+}
+
+// monthName reads an English month, whole or cut to three letters or more.
+func monthName(text []byte) (month int64, size int) {
+	for size < len(text) && text[size]|0x20-'a' < 26 {
+		size++
+	}
+	for month := time.January; month <= time.December && size >= 3; month++ {
+		if name := month.String(); size <= len(name) && strings.EqualFold(name[:size], string(text[:size])) {
+			return int64(month), size
+		}
+	}
+	return 0, 0
+}
+
+// evidentOrder finds the only order in which the parts make a date.
+func evidentOrder(parts [3]datePart) (dateOrder, error) {
+	switch first, second := parts[0], parts[1]; {
+	case first.digits >= 4:
+		return dateOrder{year: 0, month: 1, dom: 2}, nil
+	case parts[2].digits == 2:
+		return dateOrder{}, errShortYear
+	case parts[2].digits != 4:
+		return dateOrder{}, errNotDate
+	case second.digits == 0 || first.value > 12 || first.value == second.value && first.digits > 0:
+		return dateOrder{dom: 0, month: 1, year: 2}, nil
+	case first.digits == 0 || second.value > 12:
+		return dateOrder{month: 0, dom: 1, year: 2}, nil
+	}
+	return dateOrder{}, errAmbiguousDate
+}
+
+var daysInMonth = [13]int64{0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31}
+
+// civilDays counts the days from 1970-01-01 in the proleptic Gregorian calendar.
+func civilDays(year, month, dom int64) (int64, error) {
+	if month < 1 || month > 12 || dom < 1 || dom > daysInMonth[month] ||
+		month == 2 && dom == 29 && (year%4 != 0 || year%100 == 0 && year%400 != 0) {
+		return 0, errNoSuchDay
+	}
+	days := time.Date(int(year), time.Month(month), int(dom), 0, 0, 0, 0, time.UTC).Unix() / secondsPerDay
+	if days <= NegativeInfiniteDate || days >= InfiniteDate {
+		return 0, errFarOff
+	}
+	return days, nil
+}
