@@ -54,7 +54,7 @@ type Output interface {
 	Advance(...offsets.Position) error
 	// Holding tells whether the stream's read holds rows, which other units could yet outrank.
 	Holding(stream string) bool
-	// Settle ends the stream's read. The positions commit with or after its last row.
+	// Settle ends the stream's read, and any of its units that is open. The positions commit with or after its last row.
 	Settle(stream string, positions ...offsets.Position) error
 	// Expect tells the progress display that this much more input, in any unit of size, lies ahead.
 	Expect(stream string, size int64)

@@ -13,7 +13,7 @@ import (
 	"github.com/pawl/pawl/schema/jsonscan"
 )
 
-// Invalid says why a row cannot be used. It quotes no value of a private stream.
+// Invalid says why a row cannot be used. It never quotes a hashed column's value.
 type Invalid struct {
 	Column string // empty if the row as a whole is at fault
 	Reason string
@@ -248,8 +248,7 @@ func (b *Builder) reject(input int, text []byte, err error) {
 	const shown = 60
 	subject := strconv.Quote(string(text[:min(len(text), shown)]))
 	switch {
-	// In a private stream, a row whose fields have shifted may hold a secret in any of them.
-	case b.rules.Private:
+	case b.rules.Hashed(input):
 		subject = "the value"
 	case len(text) > shown:
 		subject += "…"

@@ -54,9 +54,11 @@ type datePart struct {
 
 // day reads a date off the front, as days from 1970-01-01.
 func (o dateOrder) day(text []byte) (days int64, rest []byte, err error) {
-	if isISO(text) && (!o.given || o.year != 0 || o.month == 1) {
-		days, err = civilDays(digitsValue(text[:4]), digitsValue(text[5:7]), digitsValue(text[8:10]))
-		return days, text[10:], err
+	if len(text) >= 10 && text[4] == '-' && text[7] == '-' && (len(text) == 10 || text[10]-'0' > 9) && (o.year != 0 || o.month != 2) {
+		if century, year, month, dom := pair(text), pair(text[2:]), pair(text[5:]), pair(text[8:]); century|year|month|dom >= 0 {
+			days, err = civilDays(100*century+year, month, dom)
+			return days, text[10:], err
+		}
 	}
 	signed := len(text) > 0 && (text[0] == '-' || text[0] == '+')
 	parts, rest, ok := o.parts(text, signed)
@@ -85,9 +87,12 @@ func (o dateOrder) day(text []byte) (days int64, rest []byte, err error) {
 	return days, rest, err
 }
 
-func isISO(text []byte) bool {
-	return len(text) >= 10 && text[4] == '-' && text[7] == '-' &&
-		countDigits(text) == 4 && countDigits(text[5:]) == 2 && countDigits(text[8:]) == 2
+// pair reads two digits, or returns -1.
+func pair(text []byte) int64 {
+	if tens, ones := text[0]-'0', text[1]-'0'; tens <= 9 && ones <= 9 {
+		return int64(10*tens + ones)
+	}
+	return -1
 }
 
 func (o dateOrder) parts(text []byte, signed bool) (parts [3]datePart, rest []byte, ok bool) {
@@ -159,7 +164,13 @@ func civilDays(year, month, dom int64) (int64, error) {
 		month == 2 && dom == 29 && (year%4 != 0 || year%100 == 0 && year%400 != 0) {
 		return 0, errNoSuchDay
 	}
-	days := time.Date(int(year), time.Month(month), int(dom), 0, 0, 0, 0, time.UTC).Unix() / secondsPerDay
+	// Years are counted from March, which puts the leap day last, and from far enough back to be positive.
+	const cycles, daysPerCycle, daysTo1970 = 30_000, 146_097, 719_468
+	if month <= 2 {
+		year, month = year-1, month+12
+	}
+	y := uint64(year + 400*cycles)
+	days := int64(365*y+y/4-y/100+y/400) + (153*(month-3)+2)/5 + dom - 1 - cycles*daysPerCycle - daysTo1970
 	if days <= NegativeInfiniteDate || days >= InfiniteDate {
 		return 0, errFarOff
 	}

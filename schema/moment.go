@@ -183,6 +183,10 @@ func (p *momentParser) clock(text []byte) (micros int64, rest []byte, err error)
 
 // hoursMinutesSeconds reads one to three numbers, with or without colons.
 func hoursMinutesSeconds(text []byte) (hour, minute, second int64, rest []byte, ok bool) {
+	if len(text) >= 8 && text[2] == ':' && text[5] == ':' && (len(text) == 8 || text[8]-'0' > 9) {
+		hour, minute, second = pair(text), pair(text[3:]), pair(text[6:])
+		return hour, minute, second, text[8:], hour|minute|second >= 0 && minute < 60 && second < 60
+	}
 	size := countDigits(text)
 	switch rest = text[size:]; size {
 	case 1, 2:
@@ -203,7 +207,7 @@ func hoursMinutesSeconds(text []byte) (hour, minute, second int64, rest []byte, 
 
 // zoneOffset reads Z, UTC, +02, -0530 or +05:30, as seconds east of Greenwich.
 func zoneOffset(text []byte) (int64, error) {
-	if len(text) == 1 && text[0]|0x20 == 'z' {
+	if len(text) == 1 && text[0]|0x20 == 'z' || string(text) == "+00:00" {
 		return 0, nil
 	}
 	if text[0] == 'U' || text[0] == 'G' {

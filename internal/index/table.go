@@ -148,6 +148,7 @@ func (t *Table) find(key Key) *slot {
 func (t *Table) allocate(bits int) {
 	t.release()
 	t.bits, t.slots = bits, make([]slot, 1<<bits, 1<<bits+1<<bits/64)
+	preferHugePages(t.slots)
 	inUse.Add(slotSize << bits)
 }
 

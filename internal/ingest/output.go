@@ -106,6 +106,9 @@ func (o *output) Settle(stream string, positions ...offsets.Position) error {
 	if s.read == nil {
 		return o.Advance(positions...)
 	}
+	for _, w := range o.writers {
+		w.ended = w.ended || w.stream == s
+	}
 	if err := o.Advance(); err != nil {
 		return err
 	}

@@ -28,16 +28,19 @@ const (
 
 var changeText = [...][]byte{Created: {'c'}, Updated: {'u'}, Deleted: {'d'}}
 
-// Stamp is what the rows of one run and one schema have in common.
+// Stamp is what the rows of one run and one schema have in common. It serves one goroutine.
 type Stamp struct {
 	layout *Layout
 	run    []byte
 	schema []byte
+
+	partitioner kgo.TopicPartitioner
+	probe       kgo.Record
 }
 
 // Stamp marks rows of the layout's current schema as published by a run.
 func (l *Layout) Stamp(run string) *Stamp {
-	stamp := &Stamp{layout: l, run: []byte(run)}
+	stamp := &Stamp{layout: l, run: []byte(run), partitioner: kgo.StickyKeyPartitioner(nil).ForTopic(l.Topic)}
 	if l.Wire == JSON {
 		stamp.schema = []byte(l.Current().ID)
 	}
@@ -56,8 +59,14 @@ func (s *Stamp) headers(dst []kgo.RecordHeader, change Change, order []byte) []k
 // Batch is the content of one transaction.
 type Batch struct {
 	Records []Record
-	rows    []batchRow
-	data    []byte // of each row in turn: key, order and value
+	// partitions keeps each partition's rows together, so that franz-go reads memory in order when it encodes them.
+	partitions  []partitionRows
+	rows, bytes int
+}
+
+type partitionRows struct {
+	rows []batchRow
+	data []byte // of each row in turn: key, order and value
 }
 
 type batchRow struct {
@@ -69,18 +78,33 @@ type batchRow struct {
 
 // Add copies in a row, which an Encoder has framed.
 func (b *Batch) Add(stamp *Stamp, change Change, key, value []byte, rank uint32, line int64) {
-	b.data = append(b.data, key...)
-	start := len(b.data)
-	b.data = strconv.AppendInt(append(strconv.AppendUint(b.data, uint64(rank), 10), '.'), line, 10)
-	b.rows = append(b.rows, batchRow{stamp, int32(len(key)), int32(len(value)), uint8(len(b.data) - start), change})
-	b.data = append(b.data, value...)
+	// The Java client's murmur2, over the partitions that the topic had at first.
+	stamp.probe.Key = key
+	partition := stamp.partitioner.Partition(&stamp.probe, int(stamp.layout.Partitions))
+	for len(b.partitions) <= partition {
+		b.partitions = append(b.partitions, partitionRows{})
+	}
+	p := &b.partitions[partition]
+	data := append(p.data, key...)
+	start := len(data)
+	data = strconv.AppendInt(append(strconv.AppendUint(data, uint64(rank), 10), '.'), line, 10)
+	p.rows = append(p.rows, batchRow{stamp, int32(len(key)), int32(len(value)), uint8(len(data) - start), change})
+	p.data = append(data, value...)
+	b.rows, b.bytes = b.rows+1, b.bytes+len(key)+len(value)
 }
 
 // Size is the number of records and the bytes of the rows.
-func (b *Batch) Size() (records, bytes int) { return len(b.rows) + len(b.Records), len(b.data) }
+func (b *Batch) Size() (records, bytes int) { return b.rows + len(b.Records), b.bytes }
 
-// Reset empties the batch and keeps its memory.
-func (b *Batch) Reset() { b.Records, b.rows, b.data = nil, b.rows[:0], b.data[:0] }
+// Reset empties the batch. It keeps each partition's memory unless that is far more than was used.
+func (b *Batch) Reset() {
+	for i, p := range b.partitions {
+		if b.partitions[i] = (partitionRows{p.rows[:0], p.data[:0]}); len(b.partitions) > 8 && cap(p.data) > 4*len(p.data)+64<<10 {
+			b.partitions[i] = partitionRows{}
+		}
+	}
+	b.Records, b.rows, b.bytes = nil, 0, 0
+}
 
 // Facts is what a record's headers say.
 type Facts struct {

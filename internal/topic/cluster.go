@@ -19,12 +19,12 @@ import (
 
 // Settings is `kafka` in the pipeline file.
 type Settings struct {
-	Brokers     []connector.Secret         `yaml:"brokers"`
-	Registry    connector.Secret `yaml:"registry"`
-	Partitions  int32            `yaml:"partitions"`
-	Replication int16            `yaml:"replication"` // 0: three, or as many as there are brokers
-	Retention   time.Duration    `yaml:"retention"`
-	Compression string           `yaml:"compression"`
+	Brokers     []connector.Secret `yaml:"brokers"`
+	Registry    connector.Secret   `yaml:"registry"`
+	Partitions  int32              `yaml:"partitions"`
+	Replication int16              `yaml:"replication"` // 0: three, or as many as there are brokers
+	Retention   time.Duration      `yaml:"retention"`
+	Compression string             `yaml:"compression"`
 }
 
 // DefaultSettings holds the value of each setting that is left out.
@@ -42,7 +42,7 @@ var Codecs = map[string]kgo.CompressionCodec{
 type Cluster struct {
 	Names
 	settings Settings
-	brokers []string
+	brokers  []string
 	client   *kgo.Client
 	admin    *kadm.Client
 }

@@ -21,12 +21,11 @@ func (i Info) MaxRow() int { return min(i.MaxBatch, 64<<20) - batchOverhead }
 
 // Publisher writes one task's transactions. It serves one goroutine.
 type Publisher struct {
-	cluster     *Cluster
-	client      *kgo.Client
-	partitioner kgo.TopicPartitioner
-	scratch     []kgo.Record
-	headers     []kgo.RecordHeader
-	ends        map[string][]int64
+	cluster *Cluster
+	client  *kgo.Client
+	scratch []kgo.Record
+	headers []kgo.RecordHeader
+	ends    map[string][]int64
 
 	mu     sync.Mutex
 	failed error
@@ -48,7 +47,7 @@ func (c *Cluster) Fence(ctx context.Context, task string, topics map[string]Info
 	if err != nil {
 		return nil, err
 	}
-	p := &Publisher{cluster: c, client: client, partitioner: kgo.StickyKeyPartitioner(nil).ForTopic(""), ends: map[string][]int64{}}
+	p := &Publisher{cluster: c, client: client, ends: map[string][]int64{}}
 	err = within(ctx, requestTimeout, func(ctx context.Context) error {
 		_, _, err := client.ProducerID(ctx)
 		return err
@@ -96,40 +95,44 @@ func (p *Publisher) Commit(ctx context.Context, batch *Batch) error {
 func (p *Publisher) Ends(topic string) []int64 { return p.ends[topic] }
 
 func (p *Publisher) noteEnds(batch *Batch) {
-	var layout *Layout
-	var ends []int64
-	for i := range batch.rows {
-		if next := batch.rows[i].stamp.layout; next != layout {
-			if layout, ends = next, p.ends[next.Topic]; ends == nil {
-				ends = make([]int64, layout.Partitions)
-				p.ends[layout.Topic] = ends
+	records := p.scratch
+	for partition, part := range batch.partitions {
+		for i, row := range part.rows {
+			if layout := row.stamp.layout; i+1 == len(part.rows) || part.rows[i+1].stamp != row.stamp {
+				if p.ends[layout.Topic] == nil {
+					p.ends[layout.Topic] = make([]int64, layout.Partitions)
+				}
+				p.ends[layout.Topic][partition] = records[i].Offset + 1
 			}
 		}
-		ends[p.scratch[i].Partition] = p.scratch[i].Offset + 1
+		records = records[len(part.rows):]
 	}
 }
 
 func (p *Publisher) produce(batch *Batch) {
 	// The caller's context is not given to the records: franz-go would ask it for each of them.
 	ctx, now, promise := context.Background(), time.Now(), p.promise
-	if len(p.scratch) < len(batch.rows) {
-		p.scratch = make([]kgo.Record, len(batch.rows)+len(batch.rows)/8)
+	if len(p.scratch) < batch.rows {
+		p.scratch = make([]kgo.Record, batch.rows+batch.rows/8)
 		p.headers = make([]kgo.RecordHeader, maxHeaders*len(p.scratch))
 	}
-	data := batch.data
-	for i := range batch.rows {
-		row, record := &batch.rows[i], &p.scratch[i]
-		*record = kgo.Record{Topic: row.stamp.layout.Topic, Timestamp: now, Context: ctx}
-		var order []byte
-		record.Key, data = data[:row.key], data[row.key:]
-		order, data = data[:row.order], data[row.order:]
-		if row.change != Deleted {
-			record.Value, data = data[:row.value], data[row.value:]
+	records, headers := p.scratch, p.headers
+	for partition, part := range batch.partitions {
+		data := part.data
+		for i := range part.rows {
+			row, record := &part.rows[i], &records[i]
+			*record = kgo.Record{Topic: row.stamp.layout.Topic, Partition: int32(partition), Timestamp: now, Context: ctx}
+			var order []byte
+			record.Key, data = data[:row.key], data[row.key:]
+			order, data = data[:row.order], data[row.order:]
+			if row.change != Deleted {
+				record.Value, data = data[:row.value], data[row.value:]
+			}
+			record.Headers = row.stamp.headers(headers[:0], row.change, order)
+			headers = headers[len(record.Headers):]
+			p.client.Produce(ctx, record, promise)
 		}
-		record.Headers = row.stamp.headers(p.headers[maxHeaders*i:][:0], row.change, order)
-		// The Java client's murmur2, over the partitions that the topic had at first.
-		record.Partition = int32(p.partitioner.Partition(record, int(row.stamp.layout.Partitions)))
-		p.client.Produce(ctx, record, promise)
+		records = records[len(part.rows):]
 	}
 	for _, record := range batch.Records {
 		p.client.Produce(ctx, record.kafka(), promise)

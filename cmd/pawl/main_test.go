@@ -1,0 +1,174 @@
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sr/srfake"
+
+	"github.com/pawl/pawl/internal/testkit"
+)
+
+// TestMain puts this program on PATH as pawl.
+func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"pawl": main}) }
+
+func TestCommandLine(t *testing.T) { scripts(t, "sqlite", "cli") }
+
+func TestIntoSQLite(t *testing.T) { scripts(t, "sqlite", "both", "sqlite") }
+
+func TestIntoPostgres(t *testing.T) { scripts(t, "postgres", "both", "postgres") }
+
+// scripts runs folders of testdata. In a script's YAML files, the line HEAD stands for a name,
+// the brokers, a files source on the script's folder and an empty destination.
+func scripts(t *testing.T, kind string, folders ...string) {
+	var files []string
+	for _, folder := range folders {
+		found, _ := filepath.Glob(filepath.Join("testdata", folder, "*.txtar"))
+		files = append(files, found...)
+	}
+	repository, _ := filepath.Abs("../..")
+	registry := srfake.New()
+	t.Cleanup(registry.Close)
+	testscript.Run(t, testscript.Params{
+		Files: files, RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			db, name := testkit.NewDatabase(t, kind), testkit.Name()
+			env.Values["db"] = db
+			for key, value := range map[string]string{
+				"NAME": name, "KAFKA": testkit.Env(t, "KAFKA"), "DB": db.Address, "REGISTRY": registry.URL(), "REPOSITORY": repository,
+				"PYTHON": testkit.Env(t, "PAWL_TEST_PYTHON"), "PAWL_CACHE": filepath.Join(env.WorkDir, ".cache"), "TZ": "Pacific/Chatham",
+			} {
+				env.Setenv(key, value)
+			}
+			head := "name: ${NAME}\nkafka: {brokers: '${KAFKA}'}\nsource: {type: files, path: ., settle: 50ms, every: 20ms}\ndestination: " + db.Settings()
+			pipelines, err := filepath.Glob(filepath.Join(env.WorkDir, "*.yaml"))
+			for _, path := range pipelines {
+				content, _ := os.ReadFile(path)
+				testkit.Must(t, os.WriteFile(path, bytes.Replace(content, []byte("HEAD"), []byte(head), 1), 0o600))
+			}
+			return err
+		},
+		Cmds: commands(t),
+	})
+}
+
+func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []string) {
+	db := func(ts *testscript.TestScript) *testkit.Database { return ts.Value("db").(*testkit.Database) }
+	all := map[string]func(*testscript.TestScript, []string){
+		// exits CODE ARGUMENT...: runs pawl
+		"exits": func(ts *testscript.TestScript, args []string) {
+			code := 0
+			if failure, ok := ts.Exec("pawl", args[1:]...).(*exec.ExitError); ok { //nolint:errorlint // it is not wrapped
+				code = failure.ExitCode()
+			}
+			if strconv.Itoa(code) != args[0] {
+				ts.Fatalf("exit code %d", code)
+			}
+		},
+		// sql STATEMENTS
+		"sql": func(ts *testscript.TestScript, args []string) {
+			_, err := db(ts).Exec(args[0])
+			ts.Check(err)
+		},
+		// rows QUERY ROW...
+		"rows": func(ts *testscript.TestScript, args []string) {
+			got, err := db(ts).Try(args[0])
+			if ts.Check(err); got != strings.Join(args[1:], "\n") {
+				ts.Fatalf("got:\n%s", got)
+			}
+		},
+		// await QUERY ROW...
+		"await": func(ts *testscript.TestScript, args []string) {
+			testkit.Await(failing{t, ts}, args[0], func() bool { got, _ := db(ts).Try(args[0]); return got == strings.Join(args[1:], "\n") })
+		},
+		// records STREAM COUNT
+		"records": func(ts *testscript.TestScript, args []string) {
+			if got := testkit.Count(failing{t, ts}, ts.Getenv("NAME")+"."+args[0]); strconv.Itoa(got) != args[1] {
+				ts.Fatalf("the topic has %d records", got)
+			}
+		},
+		// nowhere TEXT STREAM: the text is in none of the pipeline's topics
+		"nowhere": func(ts *testscript.TestScript, args []string) {
+			own := "pawl." + ts.Getenv("NAME")
+			for _, topic := range []string{ts.Getenv("NAME") + "." + args[1], own + ".state", own + ".rejects", own + ".runs", own + ".schemas"} {
+				testkit.Consume(failing{t, ts}, topic, func(record *kgo.Record) {
+					if bytes.Contains(append(record.Key, record.Value...), []byte(args[0])) {
+						ts.Fatalf("%s has it: %s", topic, record.Value)
+					}
+				})
+			}
+		},
+		// produce TOPIC KEY VALUE
+		"produce": func(ts *testscript.TestScript, args []string) {
+			record := &kgo.Record{Topic: args[0], Key: []byte(args[1]), Value: []byte(args[2])}
+			ts.Check(testkit.Kafka(failing{t, ts}).ProduceSync(t.Context(), record).FirstErr())
+		},
+		// edit FILE OLD NEW, where %XX is a byte
+		"edit": func(ts *testscript.TestScript, args []string) {
+			content, replacement := ts.ReadFile(args[0]), unescape(ts, args[2])
+			if !strings.Contains(content, args[1]) {
+				ts.Fatalf("it has no %q", args[1])
+			}
+			ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(strings.Replace(content, args[1], replacement, 1)), 0o600))
+		},
+		// append FILE TEXT [TIMES], where %XX is a byte and # counts the times
+		"append": func(ts *testscript.TestScript, args []string) {
+			times, _ := strconv.Atoi(append(args, "1")[2])
+			var text bytes.Buffer
+			for n := range times {
+				text.WriteString(strings.ReplaceAll(unescape(ts, args[1]), "#", fmt.Sprint(n+1)))
+			}
+			file, err := os.OpenFile(ts.MkAbs(args[0]), os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600)
+			ts.Check(err)
+			defer file.Close()
+			_, err = text.WriteTo(file)
+			ts.Check(err)
+		},
+		// envfile NAME FILE
+		"envfile": func(ts *testscript.TestScript, args []string) { ts.Setenv(args[0], ts.ReadFile(args[1])) },
+		// gzip FILE TO
+		"gzip": func(ts *testscript.TestScript, args []string) {
+			var packed bytes.Buffer
+			w := gzip.NewWriter(&packed)
+			w.Name = args[1]
+			_, _ = w.Write([]byte(ts.ReadFile(args[0])))
+			ts.Check(w.Close())
+			ts.Check(os.WriteFile(ts.MkAbs(args[1]), packed.Bytes(), 0o600))
+		},
+	}
+	commands := map[string]func(*testscript.TestScript, bool, []string){}
+	for name, command := range all {
+		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {
+			if negated {
+				ts.Fatalf("%s cannot be negated", name)
+			}
+			command(ts, args)
+		}
+	}
+	return commands
+}
+
+func unescape(ts *testscript.TestScript, text string) string {
+	unescaped, err := url.PathUnescape(text)
+	ts.Check(err)
+	return unescaped
+}
+
+// failing fails a script rather than the test that runs them all.
+type failing struct {
+	testing.TB
+	ts *testscript.TestScript
+}
+
+func (f failing) Fatal(args ...any)                 { f.ts.Fatalf("%s", fmt.Sprint(args...)) }
+func (f failing) Fatalf(format string, args ...any) { f.ts.Fatalf(format, args...) }
