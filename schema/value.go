@@ -15,8 +15,10 @@ import (
 
 // A date or an instant can be infinite, as in PostgreSQL.
 const (
-	InfiniteDate, NegativeInfiniteDate = math.MaxInt32, math.MinInt32
-	InfiniteTime, NegativeInfiniteTime = math.MaxInt64, math.MinInt64
+	InfiniteDate         = math.MaxInt32
+	NegativeInfiniteDate = math.MinInt32
+	InfiniteTime         = math.MaxInt64
+	NegativeInfiniteTime = math.MinInt64
 )
 
 // maxShortDigits is how many decimal digits always fit an int64.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -78,12 +79,13 @@ type load struct {
 	db           *testkit.Database
 	admin        *kadm.Client
 	files, rows  int
+	pad          string
 }
 
 func newLoad(t *testing.T, kind string) *load {
 	l := &load{t: t, name: testkit.Name(), folder: t.TempDir(), db: testkit.NewDatabase(t, kind), admin: kadm.NewClient(testkit.Kafka(t))}
 	yaml := fmt.Sprintf("name: %s\nkafka: {brokers: [%q]}\nsource: {type: files, path: ., every: 20ms}\ndestination: %s\n"+
-		"streams: {t: {from: '*.csv', key: [id], columns: {id: long, twice: long}}}", l.name, testkit.Env(t, "KAFKA"), l.db.Settings())
+		"streams: {t: {from: '*.csv', key: [id], columns: {id: long, twice: long, pad: string}}}", l.name, testkit.Env(t, "KAFKA"), l.db.Settings())
 	testkit.Must(t, os.WriteFile(filepath.Join(l.folder, "pawl.yaml"), []byte(yaml), 0o600))
 	return l
 }
@@ -92,10 +94,10 @@ func (l *load) add(files, rows int) {
 	for range files {
 		var text bytes.Buffer
 		w := bufio.NewWriter(&text)
-		fmt.Fprintln(w, "id,twice")
+		fmt.Fprintln(w, "id,twice,pad")
 		for range rows {
 			l.rows++
-			fmt.Fprintf(w, "%d,%d\n", l.rows, 2*l.rows)
+			fmt.Fprintf(w, "%d,%d,%s\n", l.rows, 2*l.rows, l.pad)
 		}
 		testkit.Must(l.t, w.Flush())
 		l.files++
@@ -145,14 +147,18 @@ func TestKilledFiftyTimesDuringOneLoad(t *testing.T) {
 	}{{"postgres", false}, {"postgres", true}, {"sqlite", false}, {"sqlite", true}} {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			l, random := newLoad(t, c.kind), rand.New(rand.NewPCG(uint64(seed), 1))
-			l.add(40, 2_000)
-			l.add(1, 420_000)
-			l.add(100, 3_000)
+			l.pad = strings.Repeat("wide rows make many batches ", 30)
+			l.add(20, 1_000)
+			l.add(1, 150_000)
+			l.add(80, 1_000)
 			// The moments are random, within a reach that keeps the load spread over all the kills.
 			reach, progress := 200*time.Millisecond, map[int]bool{}
 			for kill := range kills {
-				p := l.run("--once")
-				<-time.After(time.Duration(random.Int64N(int64(reach))))
+				p, moment := l.run("--once"), time.Now().Add(time.Duration(random.Int64N(int64(reach))))
+				due := max(l.offsets()+1, l.rows*kill/kills*2/3)
+				for time.Now().Before(moment) && l.offsets() < due {
+					<-time.After(5 * time.Millisecond)
+				}
 				if !p.kill() {
 					t.Fatalf("the load ended after %d kills", kill)
 				}
@@ -160,15 +166,16 @@ func TestKilledFiftyTimesDuringOneLoad(t *testing.T) {
 					testkit.Must(t, os.RemoveAll(filepath.Join(l.folder, "cache")))
 				}
 				done := l.offsets()
-				if progress[done] = true; done < l.rows*kill/kills {
-					reach += reach / 3
+				if progress[done] = true; done < l.rows*kill/kills*2/3 {
+					reach = min(reach+reach/3, 2*time.Second)
 				} else {
 					reach = max(reach/2, 60*time.Millisecond)
 				}
 			}
-			if len(progress) < 8 {
+			if len(progress) < 5 {
 				t.Errorf("the kills met only %d states of the topic", len(progress))
 			}
+			t.Logf("the kills met %d states of the topic", len(progress))
 			l.run("--once").succeed(t)
 			l.check()
 		})

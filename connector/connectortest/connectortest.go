@@ -105,7 +105,7 @@ func (p *Pipeline) Follow() (stop func()) {
 		done <- err
 		close(done)
 	}()
-	p.t.Cleanup(func() { <-done })
+	p.t.Cleanup(func() { testkit.Must(p.t, <-done) })
 	return func() {
 		cancel()
 		testkit.Must(p.t, <-done)

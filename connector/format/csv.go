@@ -3,6 +3,7 @@ package format
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/pawl/pawl/connector"
@@ -124,6 +125,9 @@ type csvReader struct {
 	sources []int  // for each input its field, or -1
 	shown   []bool // for each field, whether a reject may hold it
 	private bool   // some are not
+	// The header shows two habits of the file's writer: a space after each delimiter,
+	// and quotes around everything, where "" is no different from an empty field.
+	spaced, quotesAll bool
 
 	record []byte
 	line   int64
@@ -198,15 +202,24 @@ func (r *csvReader) take(size int) {
 func (r *csvReader) build() {
 	r.sound = true
 	for input, source := range r.sources {
-		switch {
-		case source < 0:
+		if source < 0 {
 			r.give(input)
-		case len(r.fields[source].text) == 0 && !r.fields[source].quoted:
+			continue
+		}
+		f := r.fields[source]
+		if r.spaced && !f.quoted && source > 0 {
+			f.text = bytes.TrimPrefix(f.text, []byte{' '})
+		}
+		if len(f.text) == 0 && (!f.quoted || r.quotesAll && r.allQuoted()) {
 			r.Builder.Blank(input)
-		default:
-			r.Builder.Text(input, r.fields[source].text)
+		} else {
+			r.Builder.Text(input, f.text)
 		}
 	}
+}
+
+func (s *splitter) allQuoted() bool {
+	return !slices.ContainsFunc(s.fields, func(f field) bool { return !f.quoted })
 }
 
 func (r *csvReader) rawText() string {

@@ -67,6 +67,8 @@ func TestFilesAsPeopleSaveThemGiveTheSameRows(t *testing.T) {
 		"bom.csv":       "\ufeff" + strings.ReplaceAll(header+"1,\"Zoë, B\"\n2,", "\n", "\r\n"),
 		"mac.csv":       strings.ReplaceAll(header+"1,\"Zoë, B\"\n2,\n", "\n", "\r"),
 		"titled.csv":    "sep=;\nOrders, \"January\n;\n Customer.Full Name ;extra;ID\nZoë, B;x;1.0\n\n;;\n;y;2\n",
+		"quoted.csv":    "\"id\",\"customer.full_name\"\n\"1\",\"Zoë, B\"\n\"2\",\"\"\n",
+		"spaced.csv":    "id; customer.full_name\n1; Zoë, B\n2; \n",
 		"joined.txt":    "id|customer.full_name\n1|Zoë, B\nid|customer.full_name\n2|\n",
 		"unicode.tsv":   utf16,
 		"lines.jsonl":   `{"id":1,"customer":{"fullName":"Zo\u00eb, B"}}` + "\r\n\n" + `{"customer":null,"ID":"2"}`,

@@ -52,6 +52,9 @@ func openCSV(in *Input, options Options, target Target) (Reader, error) {
 	r.delimiter, r.sources, r.width, r.raw = best.delimiter, best.sources, len(best.names), r.rawText
 	in.consume(best.start, r.newline)
 	r.take(best.end - best.start)
+	r.split(r.record, true)
+	r.quotesAll = r.allQuoted()
+	r.spaced = !slices.ContainsFunc(r.fields[1:], func(f field) bool { return !bytes.HasPrefix(f.text, []byte{' '}) })
 	r.header, r.shown = bytes.Clone(r.record), make([]bool, r.width)
 	var hashed []int
 	for input, source := range r.sources {

@@ -111,7 +111,7 @@ func (d *dialect) Close() error {
 }
 
 func (d *dialect) Writers() int             { return d.Connections }
-func (d *dialect) RowID() string            { return "ctid" }
+func (d *dialect) RowID() string            { return "tableoid, ctid" }
 func (d *dialect) Stage(name string) string { return "pg_temp." + name }
 
 func (d *dialect) Table(name string) (string, error) {

@@ -119,7 +119,7 @@ func (d *dialect) failed(err error) error {
 }
 
 func (d *dialect) Writers() int                      { return 1 }
-func (d *dialect) RowID() string                     { return "_rowid_" }
+func (d *dialect) RowID() string                     { return "rowid" }
 func (d *dialect) Stage(name string) string          { return name }
 func (d *dialect) Retype(_, _, _ string) string      { return "" }
 func (d *dialect) Table(name string) (string, error) { return sqlsink.Quote(name), nil }
@@ -160,7 +160,7 @@ func affinity(declared string) string {
 		return "text"
 	case has("blob") || declared == "":
 		return "blob"
-	case has("real", "floa", "doub"):
+	case has("real", "floa", "doub"): //nolint:misspell // as SQLite has it
 		return "real"
 	}
 	return "numeric"

@@ -181,7 +181,7 @@ func (m *merge) finish(ctx context.Context) (restored int64, err error) {
 // collapse leaves the last staged row of each key.
 func (m *merge) collapse(ctx context.Context) (missing int64, err error) {
 	if m.batches > 1 && !m.onlyNew {
-		superseded, err := m.tx.Exec(ctx, dropAllBut(m.dialect, m.stage, m.key, seqColumn, "true"))
+		superseded, err := m.tx.Exec(ctx, dropAllBut(m.stage, m.key, m.dialect.RowID(), seqColumn, "true"))
 		if m.rows -= superseded; err != nil {
 			return 0, err
 		}

@@ -115,13 +115,13 @@ func (d *definition) noUniqueKey(ctx context.Context, tx Tx) error {
 		examples = append(examples, fmt.Sprintf("(%s) %s times", commas(row[2:]), row[1]))
 	}
 	return unfit("%s", cause).Hint("Keys that it holds more than once: %s, such as %s. To keep one row of each and add the index, run:\n  %s;\n  %s",
-		duplicates[0][0], commas(examples), dropAllBut(d.dialect, d.name, key, d.dialect.RowID(), present), index)
+		duplicates[0][0], commas(examples), dropAllBut(d.name, key, d.dialect.RowID(), d.dialect.RowID(), present), index)
 }
 
 // dropAllBut is the statement that keeps, of each key's rows that meet a condition, the last in some order.
-func dropAllBut(dialect Dialect, table, key, order, condition string) string {
-	return fmt.Sprintf("delete from %s where %s in (select id from (select %[2]s as id, row_number() over (partition by %s order by %s desc) as n from %[1]s where %[5]s) as numbered where n > 1)",
-		table, dialect.RowID(), key, order, condition)
+func dropAllBut(table, key, id, order, condition string) string {
+	return fmt.Sprintf("delete from %s where (%s) in (select %[2]s from (select %[2]s, row_number() over (partition by %s order by %s desc) as _n from %[1]s where %[5]s) as numbered where _n > 1)",
+		table, id, key, order, condition)
 }
 
 // apply creates or alters the table, and plans merges into it.

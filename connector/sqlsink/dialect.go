@@ -28,7 +28,7 @@ type Dialect interface {
 	Retype(table, column, declared string) string
 	// Upsert gives the statements that insert the staged rows that are missing and update those that differ.
 	Upsert(Upsert) []string
-	// RowID is the column that tells apart the rows of any table.
+	// RowID lists the columns that tell apart the rows of any table.
 	RowID() string
 	// Refusal tells whether an error is the fault of a row's values, and if so how to put it.
 	Refusal(error) (column, reason string, refused bool)

@@ -2,6 +2,7 @@
 name: shop
 kafka:
   brokers: ${KAFKA}
+  registry: ${REGISTRY:-}
 source:
   type: files
   path: exports

@@ -84,8 +84,11 @@ func (t *Tally) NoteRejects(stream string, rejects []Reject) {
 
 // Fail records why a stream stopped.
 func (t *Tally) Fail(stream string, err error) {
-	t.Log.Error(err.Error(), "stream", stream)
-	t.Update(stream, func(totals *Totals) { totals.Error = err.Error() })
+	repeated := false
+	t.Update(stream, func(totals *Totals) { repeated, totals.Error = totals.Error == err.Error(), err.Error() })
+	if !repeated { // by another lane, or by the other loop
+		t.Log.Error(err.Error(), "stream", stream)
+	}
 }
 
 // Totals copies the totals, in the order in which the streams were first named.

@@ -51,7 +51,7 @@ type Subscription struct {
 
 // NewFeed starts a feed. Close it when done.
 func (c *Cluster) NewFeed() (*Feed, error) {
-	client, err := c.newConsumer()
+	client, err := c.newConsumer(followWait)
 	if err != nil {
 		return nil, err
 	}

@@ -25,10 +25,10 @@ const (
 
 // WireFor chooses the framing for a stream's `format`.
 func (s Settings) WireFor(format string) Wire {
-	switch {
+	switch registry, err := s.Registry.Resolve(); {
 	case format == "json":
 		return JSON
-	case s.Registry.IsSet():
+	case registry != "" || err != nil: // registering reports the error
 		return Confluent
 	}
 	return SingleObject

@@ -15,6 +15,8 @@ type Span struct {
 	From, To  int64
 }
 
+const followWait = 100 * time.Millisecond
+
 // Forever as a span's To keeps a scan going until its context ends.
 const Forever = math.MaxInt64
 
@@ -29,8 +31,11 @@ func Spans(from, to []int64) []Span {
 	return spans
 }
 
-func (c *Cluster) newConsumer(options ...kgo.Opt) (*kgo.Client, error) {
+// newConsumer makes a client whose fetches wait at most so long for records. The wait is short
+// because a partition that becomes ready meanwhile is not fetched until it is over.
+func (c *Cluster) newConsumer(wait time.Duration, options ...kgo.Opt) (*kgo.Client, error) {
 	return c.newClient(append(options,
+		kgo.FetchMaxWait(wait),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(), // a marker can be a log's last offset, and a reader has to know that it is there
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
@@ -50,19 +55,19 @@ func at(offset int64) kgo.Offset {
 
 // Scan passes on the committed records of the spans, in order within each partition.
 func (c *Cluster) Scan(ctx context.Context, topic string, spans []Span, each func(*kgo.Record) error) error {
-	starts, ends, patience := map[int32]kgo.Offset{}, map[int32]int64{}, stallTimeout
+	starts, ends, patience, wait := map[int32]kgo.Offset{}, map[int32]int64{}, stallTimeout, 10*time.Millisecond
 	for _, span := range spans {
 		if span.From < span.To {
 			starts[span.Partition], ends[span.Partition] = at(span.From), span.To
 		}
 		if span.To == Forever {
-			patience = time.Duration(math.MaxInt64)
+			patience, wait = math.MaxInt64, followWait
 		}
 	}
 	if len(ends) == 0 {
 		return nil
 	}
-	client, err := c.newConsumer(kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
+	client, err := c.newConsumer(wait, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
 	if err != nil {
 		return err
 	}
