@@ -6,6 +6,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
   settings:
+    staticcheck:
+      checks: [all, -QF1008] # naming an embedded field can say which of two meanings is meant
     revive:
       rules:
         - name: exported

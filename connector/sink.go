@@ -20,6 +20,9 @@ type Sink interface {
 	// Apply checks the fences, stages the batches, merges the last row of each key, moves the
 	// checkpoints, and commits once. After any error the outcome is unknown: Claim again.
 	Apply(context.Context, Write, iter.Seq2[Batch, error]) (Counts, error)
+	// Newest reads, as text, some columns of the rows whose first one is highest without being above a limit.
+	// The limit may be empty. It changes nothing, and finds no rows if there is no table.
+	Newest(ctx context.Context, table string, columns []string, limit string) ([][]*string, error)
 	Close() error
 }
 
@@ -37,10 +40,15 @@ type Write struct {
 	Table Table
 	// From are the checkpoints as Claim or the last Apply left them. If they are no longer so, Apply fails with ErrFenced.
 	From []offsets.Checkpoint
-	// To are the same checkpoints afterwards. None moves back.
-	To []offsets.Checkpoint
-	// Replay says that there may be several batches, and asks for Counts.Restored.
+	// To are the same checkpoints afterwards. None moves back unless Restart says that From was lost.
+	To      []offsets.Checkpoint
+	Restart bool
+	// Replay says that there may be several batches, and asks for Counts.Restored and Counts.Differences.
 	Replay bool
+	// Whole says that the replay has every key of the topic, and asks for Counts.Extra. Exact also removes those rows.
+	Whole, Exact bool
+	// Dry has a replay only compare. It writes nothing, and counts what it would have.
+	Dry bool
 	// Tolerance is how many of so many rows may be refused before the write is given up.
 	Tolerance func(rows int64) int64
 	// BeforeCommit is told of the rows that were refused, even if there are none.
@@ -84,4 +92,25 @@ type Counts struct {
 	Written   int64 // rows inserted, updated or deleted
 	Restored  int64 // of those, in a replay, the ones that were missing
 	Unchanged int64 // rows that already matched
+	Extra     int64 // rows whose key the topic has never held
+	// Differences lists up to MaxDifferences of each of those.
+	Differences []Difference
 }
+
+// MaxDifferences bounds a list of differences.
+const MaxDifferences = 200
+
+// Difference is a row that is not the same on two sides.
+type Difference struct {
+	Key     string   `json:"key"` // id=7, day=2026-01-15
+	Kind    string   `json:"kind"`
+	Columns []string `json:"columns,omitempty"`
+}
+
+// How a row differs on the side that is further downstream.
+const (
+	Missing   = "missing"
+	Different = "different"
+	Deleted   = "deleted upstream"
+	Extra     = "only downstream"
+)

@@ -26,6 +26,8 @@ type GroupOffset struct {
 type Log struct {
 	TopicID    string
 	Start, End int64
+	// Whole is the offset from which every tombstone is still there. Compaction may have removed earlier ones.
+	Whole int64
 }
 
 // Resumption is where delivery of a partition goes on from.
@@ -48,6 +50,8 @@ func Resume(checkpoint Checkpoint, group GroupOffset, log Log) (Resumption, erro
 		return Resumption{}, fmt.Errorf("partition %d ends at offset %d, before the checkpoint at %d", checkpoint.Partition, log.End, checkpoint.Next)
 	case max(checkpoint.Next, 0) < log.Start:
 		return Resumption{}, fmt.Errorf("offsets %d to %d of partition %d were deleted before they were delivered", max(checkpoint.Next, 0), log.Start-1, checkpoint.Partition)
+	case checkpoint.Next > 0 && checkpoint.Next < log.Whole:
+		return Resumption{}, fmt.Errorf("partition %d has been behind for longer than the topic's retention, so deletes may have been missed", checkpoint.Partition)
 	case checkpoint.Next == Unknown:
 		return Resumption{From: log.Start, Replay: true}, nil
 	case reset && group.Offset < checkpoint.Next:

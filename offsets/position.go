@@ -15,6 +15,8 @@ type Position struct {
 	// Label is for people. Under a UnitKey it is the unit's name.
 	Label string          `json:"label,omitempty"`
 	Value json.RawMessage `json:"value"` // the source's own
+	// Watermark, if the entry has one, says for people how far the stream has come.
+	Watermark string `json:"watermark,omitempty"`
 
 	// The engine fills in what the position is a position of, and checks it before each use.
 	Source  string `json:"source"`
@@ -31,6 +33,9 @@ func (p Position) StoredAs(task string) string {
 
 // Previous is the key under which the entry that a position replaced is kept.
 func Previous(key string) string { return "previous-" + key }
+
+// MainKey is the key of the position that has a stream's, or a log's, watermark.
+const MainKey = "main"
 
 // UnitKey is the key of the position of the unit with this rank.
 func UnitKey(rank uint32) string { return strconv.FormatUint(uint64(rank), 10) }

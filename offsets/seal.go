@@ -53,3 +53,9 @@ func Unseal[T any](sealed []byte) (value T, err error) {
 	}
 	return value, nil
 }
+
+// Intact tells whether an entry would unseal.
+func Intact(sealed []byte) bool {
+	_, err := Unseal[json.RawMessage](sealed)
+	return err == nil
+}

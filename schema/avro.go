@@ -58,6 +58,9 @@ func (s *Schema) avro(name string, logical bool) string {
 			original, _ := json.Marshal(column.Name) // a string always marshals
 			fields[i] += `,"column":` + string(original)
 		}
+		if column.Native != "" {
+			fields[i] += fmt.Sprintf(`,"native":%q`, column.Native)
+		}
 		fields[i] += "}"
 	}
 	return fmt.Sprintf(`{"type":"record","name":%q,"fields":[%s]}`, strings.Join(parts, "."), strings.Join(fields, ","))

@@ -35,6 +35,8 @@ type Builder struct {
 	row     Fields
 	values  []byte // what row points into
 	invalid *Invalid
+	failed  map[string][]byte // the text of the inputs that could not be converted
+	lost    bool              // some of the row is in neither
 	in      input
 	text    []byte // an unescaped string
 	item    []byte // an item of an array
@@ -52,11 +54,16 @@ func (b *Builder) Rules() *Rules { return b.rules }
 // Reset starts the next row. The Fields of the last one are no longer valid.
 func (b *Builder) Reset() {
 	clear(b.row)
-	b.values, b.invalid = b.values[:0], nil
+	b.values, b.invalid, b.failed, b.lost = b.values[:0], nil, nil, false
 }
 
 // Fail marks the row as one that could not be read. The first failure is the one reported.
 func (b *Builder) Fail(column, reason string) {
+	b.lost = true
+	b.fail(column, reason)
+}
+
+func (b *Builder) fail(column, reason string) {
 	if b.invalid == nil {
 		b.invalid = &Invalid{Column: column, Reason: reason}
 	}
@@ -94,14 +101,64 @@ func (b *Builder) Value(input int, value []byte) {
 	b.accept(input, start)
 }
 
-// Finish returns the row, which is valid until Reset. An invalid row still has its sound columns.
+// Published sets an input from its value in a published row, which is already hashed if the column is.
+func (b *Builder) Published(input int, value []byte) {
+	switch start := len(b.values); {
+	case value == nil:
+	case b.rules.Hashed(input) && IsHash(value):
+		b.values = append(b.values, value...)
+		b.row[input] = b.values[start:]
+	case b.rules.Hashed(input): // it was published before the column was hashed
+		b.Canonical(input, ReadBytes(value))
+	default:
+		b.Value(input, value)
+	}
+}
+
+// Saved is a row as text, from which it can be validated again under other rules.
+type Saved struct {
+	// Sound holds the canonical text of the columns that passed, and Failed the source's text of the others.
+	Sound  map[string]string `json:"sound,omitempty"`
+	Failed map[string][]byte `json:"failed,omitempty"`
+}
+
+// Save keeps the row. It returns nil if a part of it could not be read, or must not be stored.
+func (b *Builder) Save() *Saved {
+	if b.lost {
+		return nil
+	}
+	saved := &Saved{Sound: map[string]string{}, Failed: b.failed}
+	for i, value := range b.row[:len(b.rules.Inputs)] {
+		if column := b.rules.Schema.Columns[i]; value != nil {
+			saved.Sound[column.Name] = string(AppendText(nil, value, column.Type))
+		}
+	}
+	return saved
+}
+
+// Restore sets the inputs from a saved row.
+func (b *Builder) Restore(saved *Saved) {
+	for i, input := range b.rules.Inputs {
+		sound, isSound := saved.Sound[input.Name]
+		switch failed, hasFailed := saved.Failed[input.Name]; {
+		case isSound && b.rules.Hashed(i):
+			b.Published(i, AppendBytes(nil, []byte(sound)))
+		case isSound:
+			b.parseWith(b.rules.columns[i].plain, i, []byte(sound), true)
+		case hasFailed:
+			b.Text(i, failed)
+		}
+	}
+}
+
+// Finish returns the row, which is valid until Reset. An invalid row still has the columns that could be converted.
 func (b *Builder) Finish() (Fields, *Invalid) {
 	for i := range b.rules.columns {
 		if c := &b.rules.columns[i]; b.row[i] == nil && b.invalid == nil {
 			if c.isKey {
 				b.missingKey(i)
 			} else if !c.Nullable {
-				b.Fail(b.rules.Inputs[i].Name, fmt.Sprintf("it has no value; if that is allowed, make its type %s?", c.Type))
+				b.fail(b.rules.Inputs[i].Name, fmt.Sprintf("it has no value; if that is allowed, make its type %s?", c.Type))
 			}
 		}
 	}
@@ -120,7 +177,7 @@ func (b *Builder) FinishKey() (Fields, *Invalid) {
 }
 
 func (b *Builder) missingKey(column int) {
-	b.Fail(b.rules.Schema.Columns[column].Name, "it is part of the key and has no value")
+	b.fail(b.rules.Schema.Columns[column].Name, "it is part of the key and has no value")
 }
 
 // jsonText finds the text to parse in a JSON value. It is nil for null.
@@ -147,6 +204,10 @@ func (b *Builder) jsonText(value []byte, asJSON, asArray bool) (text []byte, typ
 }
 
 func (b *Builder) convert(input int, text []byte, typed bool) {
+	b.parseWith(b.rules.columns[input].parse, input, text, typed)
+}
+
+func (b *Builder) parseWith(parse parseFunc, input int, text []byte, typed bool) {
 	c := &b.rules.columns[input]
 	if c.trim && len(text) > 0 && (text[0]-'!' > '~'-'!' || text[len(text)-1]-'!' > '~'-'!') {
 		text = bytes.TrimSpace(text)
@@ -162,9 +223,9 @@ func (b *Builder) convert(input int, text []byte, typed bool) {
 	start := len(b.values)
 	var err error
 	if b.in.typed = typed; c.Array {
-		err = b.array(c, text)
+		err = b.array(c, parse, text)
 	} else {
-		b.values, err = c.parse(&b.in, b.values, text)
+		b.values, err = parse(&b.in, b.values, text)
 	}
 	if err != nil {
 		b.reject(input, text, err)
@@ -173,7 +234,7 @@ func (b *Builder) convert(input int, text []byte, typed bool) {
 	b.accept(input, start)
 }
 
-func (b *Builder) array(c *columnRules, text []byte) error {
+func (b *Builder) array(c *columnRules, parse parseFunc, text []byte) error {
 	text, err := jsonscan.Whole(text)
 	if err != nil || text[0] != '[' {
 		return errors.New(`is not a JSON array, such as [1,2] or ["a","b"]`)
@@ -185,7 +246,7 @@ func (b *Builder) array(c *columnRules, text []byte) error {
 		switch {
 		case err == nil && item != nil:
 			b.in.typed = typed
-			b.item, err = c.parse(&b.in, b.item[:0], item)
+			b.item, err = parse(&b.in, b.item[:0], item)
 			item = b.item
 		case err == nil && !c.NullableItems:
 			err = fmt.Errorf("is null; to allow that, make the type %s?[]", c.Item())
@@ -206,6 +267,10 @@ func (b *Builder) accept(input, start int) {
 	if c.check != nil {
 		if err := c.checkAll(value); err != nil {
 			b.reject(input, AppendText(nil, value, c.Type), err)
+			if !c.hashed { // it was read well, so it is saved as such
+				delete(b.failed, b.rules.Inputs[input].Name)
+				b.row[input] = value
+			}
 			return
 		}
 	}
@@ -230,6 +295,12 @@ func (c *columnRules) checkAll(value []byte) error {
 	return nil
 }
 
+// IsHash tells whether a string looks like what a hashed column holds.
+func IsHash(value []byte) bool {
+	text := ReadBytes(value)
+	return len(text) == 2*sha256.Size && len(bytes.Trim(text, "0123456789abcdef")) == 0
+}
+
 // hashed gives the HMAC-SHA-256 of a value's canonical text, in hexadecimal.
 func (b *Builder) hashed(value []byte, t Type) []byte {
 	if b.mac == nil {
@@ -252,6 +323,12 @@ func (b *Builder) reject(input int, text []byte, err error) {
 		subject = "the value"
 	case len(text) > shown:
 		subject += "…"
+	}
+	if b.lost = b.lost || b.rules.Hashed(input); !b.lost {
+		if b.failed == nil {
+			b.failed = map[string][]byte{}
+		}
+		b.failed[b.rules.Inputs[input].Name] = bytes.Clone(text)
 	}
 	if spreads := errors.Is(err, errMixedMarks); spreads || b.invalid == nil {
 		b.invalid = &Invalid{Column: b.rules.Inputs[input].Name, Reason: subject + " " + err.Error(), Spreads: spreads}

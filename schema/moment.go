@@ -248,3 +248,25 @@ func splitMicros(n int64) (days, micros int64) {
 	}
 	return days, micros
 }
+
+// Present is the latest date, timestamp or datetime that is not in the future. One without
+// a zone is in the future only if it is so in the zone that is furthest ahead.
+func Present(kind Kind) int64 {
+	now := time.Now()
+	if kind != Timestamp {
+		now = now.Add(14 * time.Hour)
+	}
+	if kind == Date {
+		return now.Unix() / secondsPerDay
+	}
+	return now.UnixMicro()
+}
+
+// ParseDay reads a date as a Builder does, and counts it from 1970-01-01.
+func ParseDay(text string) (int64, error) {
+	day, rest, err := dateOrder{}.day([]byte(text))
+	if err == nil && len(rest) > 0 {
+		err = errNotDate
+	}
+	return day, err
+}

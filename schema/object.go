@@ -44,6 +44,9 @@ type match struct {
 	loose bool
 }
 
+// dotted spells items[0].sku as items.0.sku.
+var dotted = strings.NewReplacer("[", ".", "]", "")
+
 // maxRecent bounds what an object with countless members can make the reader remember.
 const maxRecent = 4096
 
@@ -55,11 +58,10 @@ func NewObjectReader(builder *Builder, exactNames bool) *ObjectReader {
 		builder: builder, root: &level{wants: map[string][]want{}},
 		values: make([][]byte, len(inputs)), loose: make([]bool, len(inputs)), ever: make([]bool, len(inputs)),
 	}
-	indexes := strings.NewReplacer("[", ".", "]", "")
 	for i, input := range inputs {
 		r.root.want(want{name: input.Source(), input: i})
 		if !exactNames {
-			r.root.descend(indexes.Replace(input.Source()), i)
+			r.root.descend(dotted.Replace(input.Source()), i)
 		}
 	}
 	return r

@@ -2,12 +2,15 @@ package schema
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/zeebo/xxh3"
 )
 
 // ContentKey names the column that is added, as the key, under `key: content`.
@@ -16,6 +19,7 @@ const ContentKey = "_key"
 // Input is a column as a source reads it, with its rules and reading hints.
 type Input struct {
 	Column
+	Untyped  bool     // the pipeline file leaves the type to the source's catalog
 	From     string   // the source's name for it, if that differs
 	Format   string   // how a number, a date or bytes are spelt
 	Zone     string   // of a timestamp that names none
@@ -55,6 +59,7 @@ type Rules struct {
 type columnRules struct {
 	Type     // as it is read; a hashed column is published as a string
 	parse    parseFunc
+	plain    parseFunc                // of canonical text, whatever the hints
 	check    func(value []byte) error // nil without rules
 	nulls    []string
 	trim     bool
@@ -105,13 +110,19 @@ func (r *Rules) WithHashKey(key []byte) *Rules {
 	return &keyed
 }
 
+// Digest changes with any setting that decides which rows are valid.
+func (r *Rules) Digest() string {
+	spec, _ := json.Marshal(r.Inputs) // plain data
+	return fmt.Sprintf("%016x", xxh3.Hash(spec))
+}
+
 // Hashed tells whether an input is replaced by its hash.
 func (r *Rules) Hashed(input int) bool { return r.columns[input].hashed }
 
 func isExcluded(input Input, exclude []string) (bool, error) {
-	source := Fold(input.Source())
+	source := Fold(dotted.Replace(input.Source()))
 	for _, name := range exclude {
-		switch folded := Fold(name); {
+		switch folded := Fold(dotted.Replace(name)); {
 		case folded == Fold(input.Name) || folded == source || strings.HasPrefix(source, folded+"."):
 			return true, nil
 		case strings.HasPrefix(folded, source+"."):
@@ -132,12 +143,16 @@ func Fold(name string) string {
 }
 
 func compileColumn(input Input) (columnRules, error) {
+	if input.Untyped {
+		return columnRules{}, badSetting(errors.New("give the column a type, such as long, string? or date"))
+	}
 	text := input.Type.Kind == String || input.Type.Kind == Bytes
 	c := columnRules{Type: input.Type, nulls: input.Nulls, trim: input.Trim || !text, keepsAll: text && !input.Type.Array}
 	var err error
 	if c.parse, err = newParser(input); err != nil {
 		return c, err
 	}
+	c.plain, _ = newParser(Input{Column: input.Column})
 	c.check, err = compileCheck(input)
 	return c, err
 }
@@ -168,14 +183,16 @@ func compileCheck(spec Input) (func([]byte) error, error) {
 		if !kind.Integral() && (kind < Float || kind > Decimal) {
 			return nil, badSetting(fmt.Errorf("only numbers, dates and times take a %s; for text use `pattern`", bound.setting), bound.setting)
 		}
+		broken := fmt.Errorf("is %s the column's %s of %s", bound.side, bound.setting, bound.text)
+		if bound.text == "now" && bound.sign < 0 && kind.Dated() {
+			rules = append(rules, rule{func(value []byte) bool { return ReadLong(value) <= Present(kind) }, broken})
+			continue
+		}
 		limit, err := literal(bound.setting, bound.text)
 		if err != nil {
 			return nil, err
 		}
-		rules = append(rules, rule{
-			func(value []byte) bool { return bound.sign*compare(value, limit, kind) >= 0 },
-			fmt.Errorf("is %s the column's %s of %s", bound.side, bound.setting, bound.text),
-		})
+		rules = append(rules, rule{func(value []byte) bool { return bound.sign*compare(value, limit, kind) >= 0 }, broken})
 	}
 	if spec.Pattern != "" {
 		if kind != String {

@@ -15,6 +15,8 @@ const MaxColumns = 1590
 type Column struct {
 	Name string `json:"name"`
 	Type Type   `json:"type"`
+	// Native is the source's own SQL type, where that says more, such as inet for a string.
+	Native string `json:"native,omitempty"`
 }
 
 // Shape is what a topic's readers need to know of its rows. It is stored as JSON.
@@ -62,9 +64,7 @@ func New(shape Shape) (*Schema, error) {
 		return nil, badSetting(fmt.Errorf("name the columns that identify a row, as in `key: [%s]`, or write `key: content`", shape.Columns[0].Name), "key")
 	}
 	for _, name := range shape.Key {
-		i, err := s.find("key", name, "cannot identify a row exactly", func(t Type) bool {
-			return t.Kind != Float && t.Kind != Double && t.Kind != JSON
-		})
+		i, err := s.find("key", name, "cannot identify a row exactly", Type.CanBeKey)
 		if err != nil {
 			return nil, err
 		}
@@ -81,7 +81,7 @@ func New(shape Shape) (*Schema, error) {
 		return nil, err
 	}
 	s.date, err = s.find("date", shape.Date, "is not a date, a timestamp or a datetime", func(t Type) bool {
-		return t.Kind == Date || t.Kind == Timestamp || t.Kind == Datetime
+		return t.Kind.Dated()
 	})
 	return s, err
 }
@@ -132,6 +132,7 @@ func (s *Schema) KeySchema() *Schema {
 		if column.Type.Nullable = false; column.Type.Kind == Int {
 			column.Type.Kind = Long
 		}
+		column.Native = ""
 		key.Columns, key.KeyColumns = append(key.Columns, column), append(key.KeyColumns, i)
 		key.seeds = append(key.seeds, s.seeds[index])
 	}

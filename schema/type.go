@@ -4,6 +4,7 @@
 package schema
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -46,6 +47,9 @@ func (k Kind) String() string { return kindNames[k] }
 func (k Kind) Integral() bool {
 	return k == Int || k == Long || k >= Date && k <= Datetime
 }
+
+// Dated tells whether values of the kind lie on a day.
+func (k Kind) Dated() bool { return k == Date || k == Timestamp || k == Datetime }
 
 // Type is a column's type.
 type Type struct {
@@ -109,6 +113,11 @@ func (t *Type) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// CanBeKey tells whether equal values of the type always have equal bytes.
+func (t Type) CanBeKey() bool {
+	return !t.Array && t.Kind != Float && t.Kind != Double && t.Kind != JSON
+}
+
 // Item is the type of an array's items.
 func (t Type) Item() Type {
 	return Type{Kind: t.Kind, Precision: t.Precision, Scale: t.Scale, Nullable: t.NullableItems}
@@ -123,11 +132,24 @@ func (t Type) Encoding() Type {
 	return t
 }
 
+// TypeText names the column's type for people.
+func (c Column) TypeText() string { return cmp.Or(c.Native, strings.TrimSuffix(c.Type.String(), "?")) }
+
 // Holds tells whether every value of another column, NULL aside, is also one of this column's.
 func (c Column) Holds(other Column) bool {
 	wide, narrow := c.Type, other.Type
-	if wide.Array != narrow.Array {
+	switch {
+	case wide.Array != narrow.Array:
 		return false
+	case c.Native == "numeric":
+		return other.Native == "numeric" || narrow.Kind == Decimal || narrow.Kind == Int || narrow.Kind == Long
+	case c.Native != other.Native && c.Native != "":
+		// Only a length can grow, as from character varying(10) to (20) or to none.
+		var length, earlier int
+		name, rest, limited := strings.Cut(c.Native, "(")
+		_, _ = fmt.Sscanf(rest, "%d", &length)
+		_, err := fmt.Sscanf(strings.TrimPrefix(other.Native, name), "(%d)", &earlier)
+		return err == nil && wide.Kind == narrow.Kind && (!limited || length >= earlier)
 	}
 	switch digits := map[Kind]int{Int: 10, Long: 19, Decimal: narrow.Precision - narrow.Scale}[narrow.Kind]; wide.Kind {
 	case Decimal:

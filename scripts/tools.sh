@@ -8,6 +8,10 @@ PATH=$tools/bin:$PATH:$tools/conda/bin
 
 kafka_version=4.4.0
 
+# Under root PostgreSQL runs as nobody, who cannot see into root's home.
+postgres_tools=$tools/postgres17
+[[ $EUID != 0 ]] || postgres_tools=/opt/pawl-tools/postgres17
+
 say() { printf '%s\n' "$*" >&2; }
 die() { say "$@"; exit 1; }
 has() { command -v "$1" >/dev/null; }
@@ -62,10 +66,11 @@ need_kafka() {
   mv "$partial" "$kafka_jars"
 }
 
+# find_postgres VERSION prints the folder of the programs of that PostgreSQL or a later one.
 find_postgres() {
   local initdb
-  for initdb in "$(command -v initdb)" /usr/lib/postgresql/*/bin/initdb; do
-    if [[ -x $initdb ]] && (($("$initdb" --version | grep -oE '[0-9]+' | head -n 1) >= 15)); then
+  for initdb in "$(command -v initdb)" /usr/lib/postgresql/*/bin/initdb "$postgres_tools/bin/initdb"; do
+    if [[ -x $initdb ]] && (($("$initdb" --version | grep -oE '[0-9]+' | head -n 1) >= $1)); then
       dirname "$initdb"
       return
     fi
@@ -75,8 +80,14 @@ find_postgres() {
 
 # need_postgres sets postgres_bin to the programs of PostgreSQL 15 or later.
 need_postgres() {
-  find_postgres >/dev/null || install postgresql postgresql postgresql@17
-  postgres_bin=$(find_postgres) || die "Install PostgreSQL 15 or later, and put its initdb on PATH."
+  find_postgres 15 >/dev/null || install postgresql postgresql postgresql@17
+  postgres_bin=$(find_postgres 15) || die "Install PostgreSQL 15 or later, and put its initdb on PATH."
+}
+
+# need_postgres17 sets postgres17_bin. Slots survive a failover from that version on.
+need_postgres17() {
+  find_postgres 17 >/dev/null || from_conda "$postgres_tools" postgresql=17 || install postgresql-17 postgresql=17 postgresql@17
+  postgres17_bin=$(find_postgres 17) || die "Install PostgreSQL 17 or later, or micromamba, and run this again."
 }
 
 # need_python sets python to one with a Kafka client and an Avro library that share no code with Pawl.

@@ -61,7 +61,21 @@ func Main(drivers ...connector.Driver) int {
 		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
-	root.AddCommand(a.runCommand(), a.tryCommand(), a.tailCommand(), a.schemaCommand(), a.rejectsCommand(), a.versionCommand())
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Run:", []*cobra.Command{a.runCommand(), a.tryCommand()}},
+		{"Look:", []*cobra.Command{a.statusCommand(), a.runsCommand(), a.traceCommand(), a.tailCommand(), a.schemaCommand(), a.rejectsCommand()}},
+		{"Recover:", append(a.recoveryCommands(), a.cancelCommand(), a.destroyCommand())},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, command := range group.commands {
+			command.GroupID = group.title
+			root.AddCommand(command)
+		}
+	}
+	root.AddCommand(a.versionCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -115,17 +129,20 @@ func (a *app) onPipeline(name, short string, work func(context.Context, *pipelin
 	return command
 }
 
+// narrow applies --stream. A stream that a wildcard stands for is only known once the source or the state is read.
 func (a *app) narrow(p *pipeline.Pipeline) error {
 	var names []string
 	for _, stream := range p.Streams {
-		names = append(names, stream.Name)
+		if names = append(names, stream.Name); strings.HasSuffix(stream.From, ".*") {
+			names = append(names, a.streams...)
+		}
 	}
 	for _, name := range a.streams {
 		if !slices.Contains(names, name) {
 			return usage("%s has no stream %q; it has %s", p.Path, name, strings.Join(names, ", "))
 		}
 	}
-	p.Streams = slices.DeleteFunc(p.Streams, func(s pipeline.Stream) bool { return a.streams != nil && !slices.Contains(a.streams, s.Name) })
+	p.Only = a.streams
 	return nil
 }
 

@@ -1,19 +1,28 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets/store"
 )
 
-// look connects for a command that changes nothing.
-func look(p *pipeline.Pipeline, work func(*topic.Cluster) error) error {
+// view is a pipeline as Kafka has it. Reading it waits for no open transaction.
+type view struct {
+	*pipeline.Pipeline
+	cluster  *topic.Cluster
+	state    *store.Store
+	layouts  []*topic.Layout // of the selected streams that have published
+	requests ledger.Requests
+}
+
+func connect(p *pipeline.Pipeline, work func(*view) error) error {
 	if err := needKafka(p); err != nil {
 		return err
 	}
@@ -22,19 +31,47 @@ func look(p *pipeline.Pipeline, work func(*topic.Cluster) error) error {
 		return err
 	}
 	defer cluster.Close()
-	if err = work(cluster); errors.Is(err, topic.ErrNoTopic) {
-		return fmt.Errorf("pipeline %s has no topics on this cluster yet\n  `pawl run %s` makes them", p.Name, p.Path)
+	v := &view{Pipeline: p, cluster: cluster}
+	v.state = store.New(v.log(cluster.StateTopic()))
+	return work(v)
+}
+
+// look connects to a pipeline that has run.
+func look(ctx context.Context, p *pipeline.Pipeline, work func(*view) error) error {
+	return connect(p, func(v *view) error {
+		if err := v.refresh(ctx); errors.Is(err, topic.ErrNoTopic) {
+			return fmt.Errorf("pipeline %s has no topics on this cluster yet\n  `pawl run %s` makes them", p.Name, p.Path)
+		} else if err != nil {
+			return err
+		}
+		return work(v)
+	})
+}
+
+func (v *view) log(name string) topic.Keyed {
+	return topic.Keyed{Cluster: v.cluster, Topic: name, Glance: true}
+}
+
+func (v *view) refresh(ctx context.Context) (err error) {
+	if err := v.state.Refresh(ctx); err != nil {
+		return err
 	}
+	if v.requests, _, err = ledger.LoadRequests(ctx, v.cluster); err != nil {
+		return err
+	}
+	v.layouts, err = engine.Layouts(v.Pipeline, v.state)
 	return err
 }
 
-// layoutsOf finds the pipeline's streams that have published.
-func layoutsOf(ctx context.Context, p *pipeline.Pipeline, state *store.Store) ([]*topic.Layout, error) {
-	if err := state.Refresh(ctx); err != nil {
-		return nil, err
+func (v *view) layout(stream string) *topic.Layout {
+	if at := slices.IndexFunc(v.layouts, func(l *topic.Layout) bool { return l.Stream == stream }); at >= 0 {
+		return v.layouts[at]
 	}
-	layouts, err := store.List[*topic.Layout](state, topic.LayoutFolder)
-	layouts = slices.DeleteFunc(layouts, func(l *topic.Layout) bool { _, wanted := p.Stream(l.Entry); return !wanted })
-	slices.SortFunc(layouts, func(a, b *topic.Layout) int { return cmp.Compare(a.Stream, b.Stream) })
-	return layouts, err
+	return nil
+}
+
+// running tells whether some process is at work on a phase.
+func (v *view) running(ctx context.Context, phase ledger.Phase) (bool, error) {
+	members, err := v.cluster.Members(ctx, map[ledger.Phase]string{ledger.Source: v.cluster.IngestGroup(), ledger.Destination: v.cluster.DeliverGroup()}[phase])
+	return members > 0, err
 }

@@ -12,15 +12,13 @@ import (
 
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
-	"github.com/pawl/pawl/internal/topic"
 )
 
 func (a *app) rejectsCommand() *cobra.Command {
 	return a.onPipeline("rejects", "List the rows and files that were set aside, and why", func(ctx context.Context, p *pipeline.Pipeline) error {
-		return look(p, func(cluster *topic.Cluster) error {
-			log := topic.Keyed{Cluster: cluster, Topic: cluster.RejectsTopic(), Glance: true}
-			open, err := ledger.OpenRejects(ctx, log, "", func(r ledger.Reject) *ledger.Reject {
-				if a.streams != nil && !slices.Contains(a.streams, r.Stream) {
+		return look(ctx, p, func(v *view) error {
+			open, err := ledger.OpenRejects(ctx, v.log(v.cluster.RejectsTopic()), "", func(r ledger.Reject) *ledger.Reject {
+				if v.layout(r.Stream) == nil {
 					return nil
 				}
 				return &r

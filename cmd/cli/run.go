@@ -75,7 +75,7 @@ type result struct {
 	Database    string `json:"database,omitempty"` // that `try` wrote
 
 	ingested, delivered bool
-	once                bool
+	once, signaled      bool
 }
 
 func (a *app) runEngine(ctx context.Context, p *pipeline.Pipeline, options engine.Options) (result, error) {
@@ -86,7 +86,7 @@ func (a *app) runEngine(ctx context.Context, p *pipeline.Pipeline, options engin
 	display.close()
 	return result{
 		Pipeline: p.Name, Seconds: time.Since(started).Round(time.Millisecond).Seconds(), Streams: options.Tally.Totals(),
-		Interrupted: options.Once && ctx.Err() != nil, once: options.Once,
+		Interrupted: options.Once && ctx.Err() != nil, once: options.Once, signaled: ctx.Err() != nil,
 		ingested: !options.NoIngest && p.Source != nil, delivered: !options.NoDeliver && p.Sink != nil,
 	}, err
 }
@@ -95,7 +95,7 @@ func (a *app) runEngine(ctx context.Context, p *pipeline.Pipeline, options engin
 func (a *app) conclude(r result, onRejects string) error {
 	code := exitDone
 	switch {
-	case r.Interrupted || slices.ContainsFunc(r.Streams, func(t ledger.Totals) bool { return t.Error != "" }):
+	case r.Interrupted || !r.signaled && slices.ContainsFunc(r.Streams, func(t ledger.Totals) bool { return t.Error != "" }):
 		code = exitFailed
 	case r.once && slices.ContainsFunc(r.Streams, ledger.Totals.NeedsLook):
 		code = exitNeedsLook

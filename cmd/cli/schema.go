@@ -1,9 +1,9 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -37,13 +37,17 @@ func (a *app) schemaCommand() *cobra.Command {
 		}
 		for _, task := range tasks {
 			for _, stream := range task.Streams {
-				entry, wanted := p.Stream(stream.Entry)
-				if !wanted {
+				if !p.Selects(stream.Name, stream.Entry) {
+					continue
+				} else if stream.Err != nil {
+					err = errors.Join(err, fmt.Errorf("%s: %w", stream.Name, stream.Err))
 					continue
 				}
+				entry, _ := p.Stream(stream.Entry)
+				topicName, _ := p.Place(entry, stream.Name, stream.Table)
 				rows, keys, wire := stream.Rules.Schema, stream.Rules.Schema.KeySchema(), p.Kafka.WireFor(entry.Format)
-				err = cmp.Or(err, a.printSchema(described{
-					Stream: stream.Name, Topic: entry.Topic, Wire: wire, Shape: rows.Shape,
+				err = errors.Join(err, a.printSchema(described{
+					Stream: stream.Name, Topic: topicName, Wire: wire, Shape: rows.Shape,
 					KeySchema:   []byte(keys.Avro(topic.AvroName(topic.Names(p.Name), stream.Name, "key", wire, keys))),
 					ValueSchema: []byte(rows.Avro(topic.AvroName(topic.Names(p.Name), stream.Name, "value", wire, rows))),
 				}))
@@ -67,7 +71,7 @@ func (a *app) printSchema(d described) error {
 			}
 		}
 		slices.Sort(roles)
-		fmt.Fprintln(table, strings.TrimRight(fmt.Sprintf("  %s\t%s\t%s", printable(column.Name), column.Type, strings.Join(roles, ", ")), " "))
+		fmt.Fprintln(table, strings.TrimRight(fmt.Sprintf("  %s\t%s\t%s", printable(column.Name), strings.TrimSpace(column.Type.String()+" "+column.Native), strings.Join(roles, ", ")), " "))
 	}
 	fmt.Fprintf(table, "Avro key:   %s\nAvro value: %s\n", d.KeySchema, d.ValueSchema)
 	return table.Flush()

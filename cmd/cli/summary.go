@@ -20,6 +20,7 @@ func summary(t ledger.Totals, ingested, delivered bool) string {
 	}
 	add(ingested, t.Read, "read")
 	add(ingested, t.Published, "published")
+	add(false, t.Deleted, "of them deletes")
 	add(false, t.Unchanged, "unchanged")
 	add(false, t.Older, "dropped as older")
 	add(ingested, t.Rejected, "rejected")
@@ -32,7 +33,7 @@ func summary(t ledger.Totals, ingested, delivered bool) string {
 	add(t.Replayed, t.Matched, "left alone")
 	add(false, t.Undelivered, "refused by the destination")
 	if t.Error != "" {
-		parts = append(parts, "stopped by an error")
+		parts = append(parts, "stopped")
 	}
 	return strings.Join(parts, ", ")
 }

@@ -39,10 +39,9 @@ var opNames = map[topic.Change]string{topic.Created: "create", topic.Updated: "u
 
 type tail struct {
 	*app
-	cluster *topic.Cluster
-	state   *store.Store
-	out     *bufio.Writer
-	mu      sync.Mutex
+	*view
+	out *bufio.Writer
+	mu  sync.Mutex
 }
 
 func (a *app) tailCommand() *cobra.Command {
@@ -52,15 +51,10 @@ func (a *app) tailCommand() *cobra.Command {
 		if count < 0 {
 			return usage("-n takes a number that is not negative")
 		}
-		return look(p, func(cluster *topic.Cluster) error {
-			t := &tail{app: a, cluster: cluster, out: bufio.NewWriter(a.stdout)}
-			t.state = store.New(topic.Keyed{Cluster: cluster, Topic: cluster.StateTopic(), Glance: true})
-			layouts, err := layoutsOf(ctx, p, t.state)
-			if err != nil {
-				return err
-			}
+		return look(ctx, p, func(v *view) error {
+			t := &tail{app: a, view: v, out: bufio.NewWriter(a.stdout)}
 			followers, ctx := errgroup.WithContext(ctx)
-			for _, layout := range layouts {
+			for _, layout := range v.layouts {
 				ends, err := t.past(ctx, layout, count, all)
 				if err != nil {
 					return err

@@ -40,7 +40,7 @@ func (a *app) tryCommand() *cobra.Command {
 			fmt.Fprintf(os.Stderr, "Kafka is at %s and the tables are in the SQLite file %s\n"+
 				"Change the source to see it arrive, or read a topic: kcat -C -b %[1]s -t %[3]s\nCtrl-C stops.\n", address, database, p.Streams[0].Topic)
 		}
-		result, err := a.runEngine(ctx, p, engine.Options{Once: !watch, Cache: cache})
+		result, err := a.runEngine(ctx, p, engine.Options{Once: !watch, Trial: true, Cache: cache})
 		if err != nil {
 			return err
 		}

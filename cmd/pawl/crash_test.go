@@ -51,7 +51,7 @@ func start(t *testing.T, folder, program string, args ...string) *process {
 		close(p.exited)
 	}()
 	t.Cleanup(func() {
-		if p.kill(); t.Failed() && p.String() != "" {
+		if p.kill(); t.Failed() && !p.ProcessState.Success() && p.String() != "" {
 			t.Logf("%v printed:\n%.3000s", p.Args, p)
 		}
 	})

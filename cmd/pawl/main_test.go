@@ -3,13 +3,16 @@ package main
 import (
 	"bytes"
 	"compress/gzip"
+	"database/sql"
 	"fmt"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -28,8 +31,11 @@ func TestIntoSQLite(t *testing.T) { scripts(t, "sqlite", "both", "sqlite") }
 
 func TestIntoPostgres(t *testing.T) { scripts(t, "postgres", "both", "postgres") }
 
+func TestFromPostgres(t *testing.T) { scripts(t, "postgres", "source") }
+
 // scripts runs folders of testdata. In a script's YAML files, the line HEAD stands for a name,
-// the brokers, a files source on the script's folder and an empty destination.
+// the brokers, a files source on the script's folder and an empty destination. With CAPTURE,
+// the source is an empty PostgreSQL database instead.
 func scripts(t *testing.T, kind string, folders ...string) {
 	var files []string
 	for _, folder := range folders {
@@ -50,11 +56,18 @@ func scripts(t *testing.T, kind string, folders ...string) {
 			} {
 				env.Setenv(key, value)
 			}
-			head := "name: ${NAME}\nkafka: {brokers: '${KAFKA}'}\nsource: {type: files, path: ., settle: 50ms, every: 20ms}\ndestination: " + db.Settings()
+			head := "name: ${NAME}\nkafka: {brokers: '${KAFKA}'}\nsource: %s\ndestination: " + db.Settings()
+			heads := strings.NewReplacer("HEAD", fmt.Sprintf(head, "{type: files, path: ., settle: 50ms, every: 20ms}"), "CAPTURE", fmt.Sprintf(head, "{type: postgres, url: '${SOURCE}'}"))
+			if folders[0] == "source" {
+				source := testkit.NewDatabase(t, "postgres")
+				env.Values["source"] = source
+				env.Setenv("SOURCE", source.Address)
+				env.Setenv("SOURCE_NAME", source.Text("select current_database()"))
+			}
 			pipelines, err := filepath.Glob(filepath.Join(env.WorkDir, "*.yaml"))
 			for _, path := range pipelines {
 				content, _ := os.ReadFile(path)
-				testkit.Must(t, os.WriteFile(path, bytes.Replace(content, []byte("HEAD"), []byte(head), 1), 0o600))
+				testkit.Must(t, os.WriteFile(path, []byte(heads.Replace(string(content))), 0o600))
 			}
 			return err
 		},
@@ -64,6 +77,17 @@ func scripts(t *testing.T, kind string, folders ...string) {
 
 func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []string) {
 	db := func(ts *testscript.TestScript) *testkit.Database { return ts.Value("db").(*testkit.Database) }
+	source := func(ts *testscript.TestScript) *testkit.Database { return ts.Value("source").(*testkit.Database) }
+	both := func(ts *testscript.TestScript, args []string) (got, want string) {
+		query := fmt.Sprintf("select row(%s)::text from %s as this order by 1", append(args, "this.*")[1], args[0])
+		want, err := source(ts).Try(query)
+		ts.Check(err)
+		if got, err = db(ts).Try(query); err != nil {
+			got = err.Error()
+		}
+		return got, want
+	}
+	var open sync.Map
 	all := map[string]func(*testscript.TestScript, []string){
 		// exits CODE ARGUMENT...: runs pawl
 		"exits": func(ts *testscript.TestScript, args []string) {
@@ -79,6 +103,55 @@ func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []stri
 		"sql": func(ts *testscript.TestScript, args []string) {
 			_, err := db(ts).Exec(args[0])
 			ts.Check(err)
+		},
+		// source STATEMENTS...
+		"source": func(ts *testscript.TestScript, args []string) {
+			for _, statements := range args {
+				_, err := source(ts).Exec(statements)
+				ts.Check(err)
+			}
+		},
+		// holds CONDITION: it comes true in the source
+		"holds": func(ts *testscript.TestScript, args []string) {
+			testkit.Await(failing{t, ts}, args[0], func() bool { got, _ := source(ts).Try("select " + args[0]); return got == "true" })
+		},
+		// same TABLE [COLUMNS]: the destination's rows have, as text, the source's values
+		"same": func(ts *testscript.TestScript, args []string) {
+			if got, want := both(ts, args); got != want {
+				ts.Fatalf("the destination has\n%.3000s\nand the source\n%.3000s", got, want)
+			}
+		},
+		// converge TABLE [COLUMNS]: they come to
+		"converge": func(ts *testscript.TestScript, args []string) {
+			testkit.Await(failing{t, ts}, args[0], func() bool { got, want := both(ts, args); return got == want })
+		},
+		// begin STATEMENTS: leaves a transaction open in the source, until commit
+		"begin": func(ts *testscript.TestScript, args []string) {
+			tx, err := source(ts).Begin()
+			ts.Check(err)
+			open.Store(ts, tx)
+			ts.Defer(func() { _ = tx.Rollback() })
+			_, err = tx.Exec(args[0])
+			ts.Check(err)
+		},
+		"commit": func(ts *testscript.TestScript, _ []string) {
+			tx, _ := open.Load(ts)
+			ts.Check(tx.(*sql.Tx).Commit())
+		},
+		// says PATTERN ARGUMENT...: pawl comes to print it
+		"says": func(ts *testscript.TestScript, args []string) {
+			testkit.Await(failing{t, ts}, args[0], func() bool {
+				_ = ts.Exec("pawl", args[1:]...)
+				return regexp.MustCompile("(?m)" + args[0]).MatchString(ts.ReadFile("stdout"))
+			})
+		},
+		// match NAME PATTERN: sets a variable to the pattern's group, where it last matches the output
+		"match": func(ts *testscript.TestScript, args []string) {
+			found := regexp.MustCompile("(?m)"+args[1]).FindAllStringSubmatch(ts.ReadFile("stdout"), -1)
+			if found == nil {
+				ts.Fatalf("no match")
+			}
+			ts.Setenv(args[0], found[len(found)-1][1])
 		},
 		// rows QUERY ROW...
 		"rows": func(ts *testscript.TestScript, args []string) {
@@ -100,7 +173,7 @@ func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []stri
 		// nowhere TEXT STREAM: the text is in none of the pipeline's topics
 		"nowhere": func(ts *testscript.TestScript, args []string) {
 			own := "pawl." + ts.Getenv("NAME")
-			for _, topic := range []string{ts.Getenv("NAME") + "." + args[1], own + ".state", own + ".rejects", own + ".runs", own + ".schemas"} {
+			for _, topic := range []string{ts.Getenv("NAME") + "." + args[1], own + ".state", own + ".rejects", own + ".runs", own + ".schemas", own + ".requests"} {
 				testkit.Consume(failing{t, ts}, topic, func(record *kgo.Record) {
 					if bytes.Contains(append(record.Key, record.Value...), []byte(args[0])) {
 						ts.Fatalf("%s has it: %s", topic, record.Value)

@@ -91,7 +91,7 @@ func matchesTheModel(_ *testing.T, s *sinkTest) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for step := range 12 {
 		first := random.Int64N(40)
-		s.send(connector.Op(random.IntN(4)/3), Rows(first, first+random.Int64N(25), random.IntN(3))...)
+		s.send(connector.Delete*connector.Op(random.IntN(4)/3), Rows(first, first+random.Int64N(25), random.IntN(3))...)
 		if step%4 == 3 {
 			s.rewind()
 		}

@@ -2,6 +2,7 @@ package files
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,8 +33,10 @@ type file struct {
 	// Open says that more bytes could change the last row, so that growth is a rewrite.
 	Open bool `json:"open,omitempty"`
 	// Copy says that the file was not read, since another with the same content was.
-	Copy    bool  `json:"copy,omitempty"`
-	Refused bool  `json:"refused,omitempty"`
+	Copy    bool `json:"copy,omitempty"`
+	Refused bool `json:"refused,omitempty"`
+	// Spoiled says that it was refused after some of its rows were published, so that it has to be read from its top.
+	Spoiled bool  `json:"spoiled,omitempty"`
 	Stamp   stamp `json:"stamp"`
 	// Reliable says that the same stamp proves the same content.
 	Reliable bool   `json:"reliable,omitempty"`
@@ -98,9 +101,14 @@ func (c *catalog) add(path string) *file {
 	return f
 }
 
-func (c *catalog) rename(f *file, path string) {
+// move gives a file another path, and returns the positions that say so. Any file that had the path is left without one.
+func (c *catalog) move(f *file, path string) (positions []offsets.Position) {
+	if replaced := c.byPath[path]; replaced != nil {
+		positions = c.move(replaced, fmt.Sprintf("%s/(replaced %d)", path, replaced.rank))
+	}
 	delete(c.byPath, f.path)
 	f.path, c.byPath[path] = path, f
+	return append(positions, c.positions(f, *f)...)
 }
 
 // leaves tells whether a change takes from a file a content that could be sent again.

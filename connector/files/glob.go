@@ -79,10 +79,26 @@ type sighting struct {
 
 func (g *glob) locate(listed string) string { return connector.InFolder(g.folder, listed) }
 
+var errNoFolder = errors.New("there is no folder")
+
+// checkPrivacy refuses a path that holds a value which must be hashed, since paths are stored and shown.
+func (g *glob) checkPrivacy(listed string) error {
+	if !g.rules.Private {
+		return nil
+	}
+	for input := range g.values(listed) {
+		if g.rules.Hashed(input) {
+			return connector.Fatalf(connector.BadSetting, "the files' paths hold the values of %q, which is hashed, and Pawl stores and shows paths", g.rules.Inputs[input].Name).
+				Hint("Put those values inside the files.")
+		}
+	}
+	return nil
+}
+
 // list finds the stream's files, in the order of their names.
 func (g *glob) list() ([]sighting, error) {
 	if info, err := os.Stat(g.folder); err != nil || !info.IsDir() {
-		return nil, connector.Fatalf(connector.BadSetting, "there is no folder %s", g.folder).Hint("Create it, or mend `source.path`, which starts from the pipeline file's folder.")
+		return nil, connector.Fatalf(connector.BadSetting, "%w %s", errNoFolder, g.folder).Hint("Create it, or mend `source.path`, which starts from the pipeline file's folder.")
 	}
 	_, pattern := doublestar.SplitPattern(g.pattern)
 	var listed []sighting
@@ -93,13 +109,13 @@ func (g *glob) list() ([]sighting, error) {
 		seen := sighting{path: path.Join(g.base, name)}
 		var regular bool
 		var err error
-		if seen.stamp, regular, err = stampOf(g.locate(seen.path)); regular {
+		if seen.stamp, regular, err = stampOf(g.locate(seen.path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			seen.stamp.Size, regular = 1, true // opening it fails too, which refuses it alone
+		}
+		if regular {
 			listed = append(listed, seen)
 		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		return err
+		return g.checkPrivacy(seen.path)
 	}, doublestar.WithFailOnIOErrors())
 	slices.SortFunc(listed, func(a, b sighting) int { return strings.Compare(a.path, b.path) })
 	return slices.CompactFunc(listed, func(a, b sighting) bool { return a.path == b.path }), err

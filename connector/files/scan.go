@@ -2,7 +2,6 @@ package files
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"io/fs"
 	"math"
@@ -35,7 +34,6 @@ type timedStamp struct {
 // that others may outrank, all the rest join its read, so that only each key's winner is published.
 type pass struct {
 	*follower
-	ctx     context.Context
 	present map[string]stamp
 	top     uint32 // the highest rank that had rows before the pass
 
@@ -44,16 +42,37 @@ type pass struct {
 	covered  map[uint32]bool    // the files that the pass has read from their start, or must not read
 	deferred []offsets.Position // those of rewritten files, which stand only once the read has settled
 
+	rereading bool
+
 	waiting map[string]bool
 	settled time.Time // when all that are waiting will have
 }
 
-// scan reads what has changed among the listed files, or only among the chosen ones if that is not nil.
-// It returns those that have to settle first, and when they will have.
-func (f *follower) scan(ctx context.Context, listed []sighting, chosen map[string]bool) (map[string]bool, time.Time, error) {
-	p := &pass{follower: f, ctx: ctx, present: make(map[string]stamp, len(listed)), covered: map[uint32]bool{}, waiting: map[string]bool{}}
+func (f *follower) newPass(listed []sighting) *pass {
+	p := &pass{follower: f, present: make(map[string]stamp, len(listed)), covered: map[uint32]bool{}, waiting: map[string]bool{}}
 	for _, seen := range listed {
 		p.present[seen.path] = seen.stamp
+	}
+	return p
+}
+
+// reread reads all files again, as one read.
+func (f *follower) reread() error {
+	listed, err := f.glob.list()
+	if err != nil {
+		return err
+	}
+	p := f.newPass(listed)
+	p.joint, p.rereading = 1, true
+	return p.finishJoint()
+}
+
+// scan reads what has changed among the listed files, or only among the chosen ones if that is not nil.
+// It returns those that have to settle first, and when they will have.
+func (f *follower) scan(listed []sighting, chosen map[string]bool) (map[string]bool, time.Time, error) {
+	p := f.newPass(listed)
+	if err := p.promoteCopies(); err != nil {
+		return nil, time.Time{}, err
 	}
 	listed = slices.DeleteFunc(listed, func(seen sighting) bool { return chosen != nil && !chosen[seen.path] || !p.due(seen) })
 	if err := p.followRenames(listed); err != nil {
@@ -94,12 +113,29 @@ func (p *pass) due(seen sighting) bool {
 	case known == nil:
 		return true
 	}
-	return !known.Done || known.Refused || !known.Reliable || known.Stamp != seen.stamp || p.rulesChanged(known)
+	return !known.Done || known.Refused || !known.Reliable || known.Stamp != seen.stamp || p.rulesChanged(known) ||
+		known.Growing && time.Now().After(p.settlesAt(seen))
 }
 
 // rulesChanged tells whether a file's rejects were made under other settings, and so may be valid now.
 func (p *pass) rulesChanged(known *file) bool {
 	return known.RejectedUnder != "" && known.RejectedUnder != p.reading
+}
+
+// promoteCopies makes a copy the file itself once the original has gone, as if that had been renamed.
+func (p *pass) promoteCopies() error {
+	for _, known := range p.files {
+		if _, present := p.present[known.path]; !known.Copy || !present || p.whole[known.id()] == nil {
+			continue
+		}
+		original := p.whole[known.id()]
+		if _, stays := p.present[original.path]; !stays {
+			if err := p.out.Advance(p.move(original, known.path)...); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // followRenames moves each file that has left its path to the new path that has its content, so that it keeps its rank.
@@ -115,17 +151,17 @@ func (p *pass) followRenames(listed []sighting) error {
 		}
 	}
 	for _, seen := range listed {
-		if !anyLeft || p.byPath[seen.path] != nil {
+		there := p.byPath[seen.path]
+		if !anyLeft || there != nil && (there.Offset == 0 || there.Stamp.Inode == seen.stamp.Inode) {
 			continue
 		}
 		moved, err := p.origin(seen, append([]*file{byInode[seen.stamp.Inode]}, unfinished...))
-		if err != nil || moved == nil { // a file that cannot be read is refused when its turn comes
+		if err != nil || moved == nil || moved == there { // a file that cannot be read is refused when its turn comes
 			continue
 		}
 		delete(byInode, moved.Stamp.Inode)
 		unfinished = slices.DeleteFunc(unfinished, func(f *file) bool { return f == moved })
-		p.rename(moved, seen.path)
-		if err := p.out.Advance(p.change(moved, *moved)...); err != nil {
+		if err := p.out.Advance(p.move(moved, seen.path)...); err != nil {
 			return err
 		}
 	}
@@ -203,8 +239,8 @@ func (p *pass) finishJoint() error {
 	contested := p.out.Holding(p.Name)
 	for _, known := range p.files {
 		now, present := p.present[known.path]
-		needed := p.keysLeft || contested && known.rank > p.joint
-		if !needed || !present || now != known.Stamp || !known.hasRows() || known.Refused || p.covered[known.rank] || p.Rules.ByContent {
+		needed := p.rereading || !p.Rules.ByContent && (p.keysLeft || contested && known.rank > p.joint)
+		if !needed || !present || now != known.Stamp || !known.hasRows() || known.Refused || p.covered[known.rank] {
 			continue
 		}
 		p.out.Expect(p.Name, now.Size)

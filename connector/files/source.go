@@ -3,7 +3,6 @@ package files
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -74,9 +73,8 @@ func (s *source) newStream(entry connector.Entry) (*stream, error) {
 	if st.glob, err = newGlob(s.Path, entry.From, st.Rules); err != nil {
 		return nil, entry.Settings.Blame(err, "from")
 	}
-	spec, err := json.Marshal(st.Rules.Inputs)
-	st.reading = fmt.Sprintf("%016x", xxh3.Hash(fmt.Append(spec, st.options)))
-	return st, err
+	st.reading = fmt.Sprintf("%016x", xxh3.HashString(fmt.Sprint(st.Rules.Digest(), st.options)))
+	return st, nil
 }
 
 // Describe makes each stream a task. Files are known by content, so the folder is no part of the identity.
@@ -102,7 +100,9 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 	for round := 0; ; round++ {
 		started := time.Now()
 		listed, err := f.glob.list()
-		if err != nil {
+		if errors.Is(err, errNoFolder) && len(request.Positions)+round > 0 && request.Follow { // it was there, so it may be a mount that comes back
+			return fmt.Errorf("%w %s", errNoFolder, f.glob.folder)
+		} else if err != nil {
 			return err
 		}
 		// A large folder is looked at less often, so that doing so takes little of the machine.
@@ -111,7 +111,7 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 			out.Warn(f.Name, fmt.Sprintf("no file matches %s in %s", f.glob.pattern, f.glob.folder))
 		}
 		var settled time.Time
-		if waiting, settled, err = f.scan(ctx, listed, waiting); err != nil {
+		if waiting, settled, err = f.scan(listed, waiting); err != nil {
 			return err
 		}
 		switch {
@@ -119,11 +119,12 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 			waiting, pause = nil, min(pause, max(s.Every, time.Until(settled)))
 		case request.Follow:
 			waiting = nil
-		case len(waiting) == 0:
-			return nil
-		case round == maxWaits:
+		case len(waiting) == 0 || round == maxWaits:
 			for path := range waiting {
 				out.Warn(f.Name, path+" is still being written; the next run reads the rest")
+			}
+			if len(request.Reread) > 0 {
+				return f.reread()
 			}
 			return nil
 		default:

@@ -21,11 +21,12 @@ import (
 type visit struct {
 	*pass
 	sighting
-	file     *file
-	started  time.Time
-	final    bool  // the file has settled
-	sound    bool  // it still starts with what was read of it
-	reported int64 // to the progress display
+	file       *file
+	started    time.Time
+	final      bool  // the file has settled
+	sound      bool  // it still starts with what was read of it
+	handedOver bool  // some of its rows have been
+	reported   int64 // to the progress display
 }
 
 // opened is a file's content as it was when it was listed, whatever has been appended since.
@@ -106,7 +107,7 @@ func (v *visit) examine() error {
 		return v.unreadable(rest.Err())
 	case !v.sound && !v.final: // half of a rewrite would look like a file that has lost its other half
 		return format.ErrUnfinished
-	case !v.sound || v.rulesChanged(v.file) || v.Rules.ByContent && (grown || !v.file.Done): // equal rows are counted from the top
+	case !v.sound || v.file.Spoiled || v.rulesChanged(v.file) || v.Rules.ByContent && (grown || !v.file.Done): // equal rows are counted from the top
 		return v.read(connector.Again, nil)
 	case grown || !v.file.Done:
 		return v.read(connector.Onward, rest)
@@ -132,12 +133,12 @@ func (v *visit) examineNew() error {
 }
 
 func (v *visit) stamped(next file) file {
-	next.Stamp, next.Reliable, next.Refused = v.stamp, v.stamp.reliable(v.started), false
+	next.Stamp, next.Reliable, next.Refused, next.Growing = v.stamp, v.stamp.reliable(v.started), false, next.Growing && !v.final
 	return next
 }
 
 func (v *visit) begin(reading connector.Reading) (connector.Writer, error) {
-	return v.out.Begin(connector.Unit{Stream: v.Name, Name: v.path, Rank: v.file.rank, Reading: reading})
+	return v.out.Begin(connector.Unit{Stream: v.Name, Name: v.path, Rank: v.file.rank, Reading: reading, Reread: v.rereading})
 }
 
 // skip records a file that has no rows to read.
@@ -173,7 +174,7 @@ func (v *visit) refuse(w connector.Writer, cause error) error {
 	}
 	w.Refuse(refused)
 	next := *v.file
-	next.Refused, v.refused[v.path] = true, v.stamp
+	next.Refused, next.Spoiled, v.refused[v.path] = true, next.Spoiled || v.handedOver, v.stamp
 	return v.out.Advance(v.change(v.file, next)...)
 }
 
@@ -237,7 +238,7 @@ func (v *visit) copyRows(reading connector.Reading, rows format.Reader, in *open
 		}
 		next.Mark, next.Keys, next.Open = in.Mark(), keysBefore+w.Keys(), !rows.Closed()
 		if !more {
-			if next.Done = len(in.Peek(1)) == 0; next.Done {
+			if next.Done = rows.Finished(); next.Done {
 				w.End(connector.Complete)
 			} else {
 				w.End(connector.Partial)
@@ -249,6 +250,7 @@ func (v *visit) copyRows(reading connector.Reading, rows format.Reader, in *open
 			}
 			return err
 		}
+		v.handedOver = true
 		consumed := v.stamp.Size - in.stored.N
 		w.Consumed(consumed - v.reported)
 		v.reported = consumed
@@ -275,7 +277,7 @@ func (v *visit) advance(reading connector.Reading, next file, more bool) error {
 	if err := v.out.Advance(); err != nil || more || reading == connector.Witness {
 		return err
 	}
-	v.keysLeft = v.keysLeft || next.Keys != v.file.Keys
+	v.keysLeft = v.keysLeft || next.Keys != v.file.Keys || v.file.Spoiled
 	v.deferred = append(v.deferred, v.change(v.file, next)...)
 	return nil
 }

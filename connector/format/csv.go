@@ -138,6 +138,7 @@ type csvReader struct {
 
 func (r *csvReader) Continue(in *Input) { r.in = in }
 func (r *csvReader) Closed() bool       { return r.closed }
+func (r *csvReader) Finished() bool     { return r.in.spent() }
 func (r *csvReader) Absent() []string   { return nil }
 
 func (r *csvReader) Origin() connector.Origin { return connector.Origin{Line: r.line, Raw: r.raw} }

@@ -91,6 +91,8 @@ type Reader interface {
 	Continue(*Input)
 	// Closed tells, after the last row, whether more rows could be appended without changing it.
 	Closed() bool
+	// Finished tells, after the last row, whether the content has ended as a whole one does.
+	Finished() bool
 	// Absent lists the inputs that no row so far has had.
 	Absent() []string
 }

@@ -135,6 +135,11 @@ func (r *csvReader) lacks(best candidate, input schema.Input) *connector.Refused
 			Reason: fmt.Sprintf("has no column %q, and its header is not UTF-8", input.Source()),
 			Next:   fmt.Sprintf("Name its encoding on the stream, as in `encoding: windows-1252` (%s).", r.Where()),
 		}
+	case best.found > 0 && r.Builder.Rules().Private: // the line may be data
+		return &connector.Refused{
+			Reason: fmt.Sprintf("has no column %q in its header", input.Source()),
+			Next:   fmt.Sprintf("If it was renamed, add `from` under the column %s (%s).", input.Name, r.Where("columns", input.Name)),
+		}
 	case best.found == 0: // the line may be data, so it is not quoted
 		return &connector.Refused{
 			Reason: fmt.Sprintf("has no header: none of its first %d lines has column %q or any other of the stream", headerLines, input.Source()),

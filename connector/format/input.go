@@ -38,6 +38,7 @@ type Input struct {
 	lines    int64
 	hash     *xxh3.Hasher
 	ended    bool
+	cut      bool // a compressed stream has stopped short
 	err      error
 }
 
@@ -81,7 +82,8 @@ func (in *Input) fill() bool {
 		n += more
 	}
 	// A compressed stream that stops short is only a fault once it is final.
-	if in.buffer, in.ended = in.buffer[:len(in.buffer)+n], err != nil; in.ended && !errors.Is(err, io.EOF) && (in.final || !errors.Is(err, io.ErrUnexpectedEOF)) {
+	in.buffer, in.ended, in.cut = in.buffer[:len(in.buffer)+n], err != nil, errors.Is(err, io.ErrUnexpectedEOF)
+	if in.ended && !errors.Is(err, io.EOF) && (in.final || !in.cut) {
 		in.err = err
 	}
 	return n > 0
@@ -94,6 +96,9 @@ func (in *Input) flushHash() {
 
 // finished tells whether the rest is all that there will ever be.
 func (in *Input) finished() bool { return in.ended && in.final && in.err == nil }
+
+// spent tells whether all the content has been consumed.
+func (in *Input) spent() bool { return len(in.Peek(1)) == 0 && !in.cut }
 
 // consume passes bytes, counting the lines that end in them.
 func (in *Input) consume(size int, newline byte) {

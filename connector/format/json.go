@@ -20,7 +20,8 @@ type jsonReader struct {
 	objects *schema.ObjectReader
 	next    func() (bool, error)
 	first   int64 // the offset of an array's first item
-	wrapped bool  // the array lies inside an object
+	inArray bool
+	wrapped bool // the array lies inside an object
 
 	record []byte
 	line   int64
@@ -43,7 +44,7 @@ func openJSON(in *Input, options Options, target Target) (Reader, error) {
 		return nil, r.stopped(ErrUnfinished)
 	case first == '[':
 		in.at++
-		r.next, r.first, r.closed = r.nextItem, in.start+int64(in.at), false
+		r.next, r.first, r.closed, r.inArray = r.nextItem, in.start+int64(in.at), false, true
 	case r.wrapped:
 		return nil, r.noRecords(options.Records)
 	case first == '{':
@@ -57,6 +58,7 @@ func openJSON(in *Input, options Options, target Target) (Reader, error) {
 
 func (r *jsonReader) Continue(in *Input)  { r.in = in }
 func (r *jsonReader) Closed() bool        { return r.closed }
+func (r *jsonReader) Finished() bool      { return !r.inArray && r.in.spent() }
 func (r *jsonReader) Next() (bool, error) { return r.next() }
 
 func (r *jsonReader) Origin() connector.Origin { return connector.Origin{Line: r.line, Raw: r.raw} }
@@ -124,7 +126,7 @@ func (r *jsonReader) nextItem() (bool, error) {
 		return false, r.in.Err() // what follows the array cannot be told from half of something else
 	}
 	r.in.consume(at+1, '\n')
-	if r.wrapped {
+	if r.inArray = false; r.wrapped {
 		r.in.Skip(math.MaxInt64)
 	} else if _, more := r.token(); more {
 		return false, &connector.Refused{

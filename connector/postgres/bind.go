@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -46,10 +47,17 @@ var native = [...]struct {
 var (
 	textTypes = []string{"text", "character varying", "bpchar"}
 	// lossyFromText are the types that round, cut or guess when they read text.
-	lossyFromText = []string{"date", timestamptz, timestamp, timeOfDay, "real", "double precision", "money", "bytea", "name", `"char"`}
+	lossyFromText = []string{"date", timestamptz, timestamp, timeOfDay, "real", "double precision", "money", "bytea", "name", `"char"`,
+		"smallint", "integer", "bigint", "numeric", "boolean"}
 )
 
+// nativeSyntax is how format_type spells a built-in type. Nothing else from a topic goes into a statement.
+var nativeSyntax = regexp.MustCompile(`^("char"|[a-z][a-z0-9_ ]*)(\(\d+(,-?\d+)?\))?[a-z ]*(\[\])?$`)
+
 func (d *dialect) Declare(column schema.Column) string {
+	if column.Native != "" && nativeSyntax.MatchString(column.Native) {
+		return column.Native
+	}
 	t := column.Type
 	name := native[t.Kind].name
 	switch t.Kind {
@@ -70,7 +78,7 @@ func (d *dialect) Bind(column schema.Column, existing sqlsink.Column) (sqlsink.B
 	b := sqlsink.Binding{Staged: native[t.Kind].name}
 	switch {
 	case t.Kind == schema.String && !t.Array:
-		if slices.Contains(lossyFromText, base) || base == "numeric" && existing.Modifier >= 0 {
+		if slices.Contains(lossyFromText, base) && existing.Declared != column.Native {
 			return b, errors.New("text could be rounded or misread on the way in")
 		}
 	case !isArray && (slices.Contains(textTypes, base) || t.Array && strings.HasPrefix(base, "json")):

@@ -1,4 +1,4 @@
-// Package postgres is PostgreSQL as a destination.
+// Package postgres is PostgreSQL as a source, by change capture or polling, and as a destination.
 package postgres
 
 import (
@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -15,7 +16,7 @@ import (
 )
 
 // Driver is `type: postgres`.
-var Driver = connector.Driver{Name: "postgres", NewSink: newSink}
+var Driver = connector.Driver{Name: "postgres", NewSource: newSource, NewSink: newSink}
 
 // sessionSettings pin how values are spelt as text, whatever the server's or the role's defaults.
 var sessionSettings = map[string]string{
@@ -41,6 +42,11 @@ func configure(url connector.Secret) (*pgxpool.Config, error) {
 	return config, nil
 }
 
+func majorVersion(conn *pgx.Conn) (major int) {
+	_, _ = fmt.Sscanf(conn.PgConn().ParameterStatus("server_version"), "%d", &major)
+	return major
+}
+
 func stateOf(err error) string {
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return failure.Code
@@ -58,10 +64,10 @@ func classify(err error, unfit connector.Code) error {
 	case state == "3D000":
 		return connector.Fatalf(connector.BadSetting, "%w", err).Hint("Create the database, or mend its name in `url`.")
 	case state == "42501":
-		return connector.Fatalf(connector.AccessDenied, "PostgreSQL refused: %w", err).Hint("Grant that to the user in `url`; docs/postgres.md lists what Pawl needs.")
+		return connector.Fatalf(connector.AccessDenied, "PostgreSQL refused: %w", err).Hint("Grant that to the user in `url`; docs/postgres.md and docs/destinations.md list what Pawl needs.")
 	case state == "42P01" || state == "42703" || state == "42P07": // a table has changed, and the next attempt looks at it again
 	case strings.HasPrefix(state, "42") || strings.HasPrefix(state, "0A") || state == "2BP01" || state == "3F000":
-		return connector.Fatalf(unfit, "PostgreSQL refused a statement: %w", err).Hint("Mend the table as the message says, and run again.")
+		return connector.Fatalf(unfit, "PostgreSQL refused a statement: %w", err).Hint("Mend what the message names, and run again.")
 	}
 	return fmt.Errorf("PostgreSQL: %w", err)
 }

@@ -63,8 +63,7 @@ func (d *dialect) connect(ctx context.Context) (*pgxpool.Pool, error) {
 		return err
 	}
 	config.AfterConnect = func(_ context.Context, conn *pgx.Conn) error {
-		var major int
-		if _, _ = fmt.Sscanf(conn.PgConn().ParameterStatus("server_version"), "%d", &major); major < minSinkVersion {
+		if major := majorVersion(conn); major < minSinkVersion {
 			return connector.Fatalf(connector.DestinationUnfit, "the destination is PostgreSQL %d, which has no MERGE", major).Hint("Use PostgreSQL %d or later.", minSinkVersion)
 		}
 		return nil

@@ -68,11 +68,11 @@ with recursive resolved (number, type, modifier, is_array) as (
 	select attnum, atttypid, atttypmod, false from pg_attribute where attrelid = to_regclass($1) and attnum > 0 and not attisdropped
 	union all
 	select r.number, case when t.typtype = 'd' then t.typbasetype else t.typelem end, greatest(r.modifier, t.typtypmod), r.is_array or t.typtype <> 'd'
-	from resolved r join pg_type t on t.oid = r.type where t.typtype = 'd' or t.typcategory = 'A' and t.typelem <> 0
+	from resolved r join pg_type t on t.oid = r.type where t.typtype = 'd' or t.typoutput = 'array_out'::regproc
 )
 select a.attname, format_type(a.atttypid, a.atttypmod), format_type(r.type, -1) || case when r.is_array then '[]' else '' end,
 	r.modifier, a.attgenerated <> '', a.attidentity = 'a'
-from resolved r join pg_type t on t.oid = r.type and t.typtype <> 'd' and not (t.typcategory = 'A' and t.typelem <> 0)
+from resolved r join pg_type t on t.oid = r.type and t.typtype <> 'd' and t.typoutput <> 'array_out'::regproc
 join pg_attribute a on a.attrelid = to_regclass($1) and a.attnum = r.number order by r.number`
 
 const uniqueQuery = `

@@ -28,8 +28,9 @@ var Driver = connector.Driver{Name: "sqlite", NewSink: newSink}
 type dialect struct {
 	Path string `yaml:"path"`
 
-	mu sync.Mutex
-	db *sql.DB
+	mu   sync.Mutex
+	db   *sql.DB
+	file os.FileInfo // that db has open, once that is known
 }
 
 func newSink(config connector.Config) (connector.Sink, error) {
@@ -51,7 +52,15 @@ func (d *dialect) open(purpose sqlsink.Purpose) (db *sql.DB, temporary bool, err
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	address := func(query string) string { return (&url.URL{Scheme: "file", Path: d.Path, RawQuery: query}).String() }
-	if _, missing := os.Stat(d.Path); d.db == nil && purpose == sqlsink.Reading {
+	now, missing := os.Stat(d.Path)
+	if d.file != nil && (missing != nil || !os.SameFile(d.file, now)) { // writes would go to a file that nobody can open
+		_ = d.db.Close()
+		d.db, d.file = nil, nil
+	}
+	if d.db != nil && missing == nil {
+		d.file = now
+	}
+	if d.db == nil && purpose == sqlsink.Reading {
 		if missing != nil {
 			db, err = sql.Open("sqlite", ":memory:")
 		} else {
@@ -94,7 +103,7 @@ func (d *dialect) Close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	db := d.db
-	if d.db = nil; db == nil {
+	if d.db, d.file = nil, nil; db == nil {
 		return nil
 	}
 	return db.Close()

@@ -45,11 +45,15 @@ func (t *tx) Query(ctx context.Context, statement string, args ...string) (texts
 	defer rows.Close()
 	names, err := rows.Columns()
 	for err == nil && rows.Next() {
-		row, targets := make([]string, len(names)), make([]any, len(names))
-		for i := range row {
-			targets[i] = &row[i]
+		row, values, targets := make([]string, len(names)), make([]sql.NullString, len(names)), make([]any, len(names))
+		for i := range values {
+			targets[i] = &values[i]
 		}
-		texts, err = append(texts, row), rows.Scan(targets...)
+		err = rows.Scan(targets...)
+		for i, value := range values {
+			row[i] = value.String
+		}
+		texts = append(texts, row)
 	}
 	return texts, t.failed(errors.Join(err, rows.Err()))
 }

@@ -24,10 +24,14 @@ type merge struct {
 	deletes, upserts bool // some are staged
 	onlyNew          bool // so no key came twice
 	written          int64
+	found            connector.Counts // by comparing, in a replay
 	refused          []connector.Refusal
 	unfit            map[[2]int64]connector.Refusal // in a replay, by partition and offset
 	err              error                          // of opening a row
 }
+
+// errDry rolls back a comparison.
+var errDry = errors.New("it only compares")
 
 // Apply implements connector.Sink.
 func (s *Sink) Apply(ctx context.Context, write connector.Write, batches iter.Seq2[connector.Batch, error]) (counts connector.Counts, err error) {
@@ -38,7 +42,7 @@ func (s *Sink) Apply(ctx context.Context, write connector.Write, batches iter.Se
 		return counts, fmt.Errorf("table %s was not claimed: %w", write.Table.Name, connector.ErrFenced)
 	}
 	err = s.transact(ctx, Merging, func(tx Tx) error {
-		if err := s.checkpointsOf(write.Table).move(ctx, tx, write.From, write.To); err != nil {
+		if err := s.checkpointsOf(write.Table).move(ctx, tx, write); err != nil {
 			return err
 		}
 		m := &merge{plan: p, Write: write, tx: tx, onlyNew: true, unfit: map[[2]int64]connector.Refusal{}}
@@ -50,12 +54,19 @@ func (s *Sink) Apply(ctx context.Context, write connector.Write, batches iter.Se
 				return err
 			}
 		}
-		if counts.Restored, err = m.finish(ctx); err != nil {
+		if err := m.finish(ctx); err != nil {
 			return err
 		}
-		counts.Written, counts.Unchanged = m.written, m.rows-m.written-int64(len(m.refused))
+		counts = m.found
+		counts.Written, counts.Restored, counts.Unchanged = m.written, min(counts.Restored, m.written), m.rows-m.written-int64(len(m.refused))
+		if write.Dry {
+			return errDry
+		}
 		return write.BeforeCommit(m.refused, m.rows)
 	})
+	if errors.Is(err, errDry) {
+		err = nil
+	}
 	return counts, err
 }
 
@@ -151,56 +162,36 @@ func (m *merge) vet(fields schema.Fields) (column int, err error) {
 	return 0, nil
 }
 
-// finish merges what is staged. In a replay it counts the rows that the table lacked.
-func (m *merge) finish(ctx context.Context) (restored int64, err error) {
-	if m.staged == 0 {
-		return 0, nil
+// finish merges what is staged.
+func (m *merge) finish(ctx context.Context) error {
+	if m.staged == 0 && !m.Whole {
+		return nil
 	}
 	if m.Replay {
-		if restored, err = m.collapse(ctx); err != nil {
-			return 0, err
+		if err := m.compare(ctx); err != nil || m.Dry {
+			return err
 		}
 	}
-	failure, err := m.try(ctx, "")
-	if err != nil {
-		return 0, err
-	}
-	if failure == nil {
-		return restored, m.tx.Empty(ctx, m.stage, m.staged)
-	}
-	if _, err := m.tx.Exec(ctx, fmt.Sprintf("create index pawl_by_seq on %s (%s)", m.stage, seqColumn)); err != nil {
-		return 0, err
-	}
-	if err := m.isolate(ctx, 1, m.staged, failure); err != nil {
-		return 0, err
-	}
-	_, err = m.tx.Exec(ctx, "drop table "+m.stage)
-	return min(restored, m.written), err
+	return m.mergeStage(ctx)
 }
 
-// collapse leaves the last staged row of each key.
-func (m *merge) collapse(ctx context.Context) (missing int64, err error) {
-	if m.batches > 1 && !m.onlyNew {
-		superseded, err := m.tx.Exec(ctx, dropAllBut(m.stage, m.key, m.dialect.RowID(), seqColumn, "true"))
-		if m.rows -= superseded; err != nil {
-			return 0, err
-		}
-	}
-	if len(m.unfit) > 0 {
-		places, err := m.places(ctx, fmt.Sprintf("%s = %d", opColumn, opUnfit))
-		if err != nil {
-			return 0, err
-		}
-		for _, place := range places {
-			m.refused = append(m.refused, m.unfit[place])
-		}
-	}
-	count, err := m.tx.Query(ctx, fmt.Sprintf("select count(*) from %s as s where %s = %d and not exists (select 1 from %s as t where %s)",
-		m.stage, opColumn, opUpsert, m.table, m.upsert.On))
+// mergeStage merges the staged rows, all but those that the table refuses, and empties the stage.
+func (m *merge) mergeStage(ctx context.Context) error {
+	failure, err := m.try(ctx, "")
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return strconv.ParseInt(count[0][0], 10, 64)
+	if failure == nil {
+		return m.tx.Empty(ctx, m.stage, m.staged)
+	}
+	if _, err := m.tx.Exec(ctx, fmt.Sprintf("create index pawl_by_seq on %s (%s)", m.stage, seqColumn)); err != nil {
+		return err
+	}
+	if err := m.isolate(ctx, 1, m.staged, failure); err != nil {
+		return err
+	}
+	_, err = m.tx.Exec(ctx, "drop table "+m.stage)
+	return err
 }
 
 // try merges the staged rows that meet a condition. A failure is the fault of one of them, and has been undone.

@@ -90,18 +90,22 @@ func (c checkpoints) raise(ctx context.Context, tx Tx, partitions []int32) ([]of
 
 // move is the fence: it fails unless the checkpoints are as this process left them,
 // and holds their rows until the transaction ends.
-func (c checkpoints) move(ctx context.Context, tx Tx, from, to []offsets.Checkpoint) error {
+func (c checkpoints) move(ctx context.Context, tx Tx, write connector.Write) error {
 	var cases, unchanged []string
-	args := []string{c.table.Name, c.table.Topic}
+	from, args := write.From, []string{c.table.Name, c.table.Topic, write.To[0].TopicID}
 	number := func(n int64) string {
 		args = append(args, strconv.FormatInt(n, 10))
 		return fmt.Sprintf("cast($%d as bigint)", len(args))
 	}
 	for i, checkpoint := range from {
-		cases = append(cases, fmt.Sprintf("when %d then %s", checkpoint.Partition, number(max(checkpoint.Next, to[i].Next))))
+		next := write.To[i].Next
+		if !write.Restart {
+			next = max(next, checkpoint.Next)
+		}
+		cases = append(cases, fmt.Sprintf("when %d then %s", checkpoint.Partition, number(next)))
 		unchanged = append(unchanged, fmt.Sprintf("topic_partition = %d and fence = %s and next_offset = %s", checkpoint.Partition, number(checkpoint.Fence), number(checkpoint.Next)))
 	}
-	moved, err := tx.Exec(ctx, fmt.Sprintf("update %s set next_offset = case topic_partition %s end where table_name = $1 and topic = $2 and (%s)",
+	moved, err := tx.Exec(ctx, fmt.Sprintf("update %s set topic_id = $3, next_offset = case topic_partition %s end where table_name = $1 and topic = $2 and (%s)",
 		c.name, strings.Join(cases, " "), strings.Join(unchanged, " or ")), args...)
 	if err == nil && moved != int64(len(from)) {
 		return fmt.Errorf("the checkpoints of %s are not as this process left them: %w", c.table.Name, connector.ErrFenced)

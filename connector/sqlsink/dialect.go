@@ -51,7 +51,7 @@ const (
 // An error that no retry can mend is a *connector.Fatal.
 type Tx interface {
 	Exec(ctx context.Context, sql string, args ...string) (rows int64, err error)
-	// Query returns a small result as text.
+	// Query returns a small result as text, with NULL as the empty string.
 	Query(ctx context.Context, sql string, args ...string) ([][]string, error)
 	// Inspect describes a table, or returns nil if there is none.
 	Inspect(ctx context.Context, table string) (*Existing, error)

@@ -29,22 +29,24 @@ const (
 
 // plan is how one lane's rows are merged into a table as it was when it was claimed.
 type plan struct {
-	dialect      Dialect
-	schema       *schema.Schema
-	table, stage string
-	inputs       []int     // the columns of the schema that are written
-	bindings     []Binding // theirs, and then the stage's own
-	upsert       Upsert
-	key          string // its columns
-	keyValues    string // their staged values
-	createStage  string
+	dialect           Dialect
+	schema            *schema.Schema
+	table, stage      string
+	inputs            []int     // the columns of the schema that are written
+	bindings          []Binding // theirs, and then the stage's own
+	upsert            Upsert
+	key               string // its columns
+	keyValues         string // their staged values
+	createStage       string
+	keyNames, updated []string // of the key's columns, and of the others that are written
+	differs           []string // for each of those, the condition
 	// direct says that rows which are new to the topic are worth loading straight into the table.
 	direct bool
 }
 
 func newPlan(d *definition) (*plan, error) {
 	p := &plan{dialect: d.dialect, schema: d.table.Schema, table: d.name, direct: true}
-	var columns, values, key, keyValues, on, set, differs, staged []string
+	var columns, values, key, keyValues, on, set, staged []string
 	for i, column := range p.schema.Columns {
 		existing, _ := d.find(column.Name)
 		if existing.Computed && p.schema.IsKey(i) {
@@ -62,10 +64,11 @@ func newPlan(d *definition) (*plan, error) {
 		columns, values, staged = append(columns, b.Name), append(values, value), append(staged, b.Name+" "+b.Staged)
 		switch {
 		case p.schema.IsKey(i):
+			p.keyNames = append(p.keyNames, column.Name)
 			key, keyValues, on = append(key, b.Name), append(keyValues, value), append(on, "t."+b.Name+" = "+value)
 		case !existing.Fixed:
-			set = append(set, b.Name+" = "+value)
-			differs = append(differs, fmt.Sprintf("t.%s%s is distinct from %s%[2]s", b.Name, b.Compare, value))
+			set, p.updated = append(set, b.Name+" = "+value), append(p.updated, column.Name)
+			p.differs = append(p.differs, fmt.Sprintf("t.%s%s is distinct from %s%[2]s", b.Name, b.Compare, value))
 		}
 	}
 	for _, name := range stageColumns {
@@ -78,7 +81,7 @@ func newPlan(d *definition) (*plan, error) {
 	p.key, p.keyValues = commas(key), commas(keyValues)
 	p.upsert = Upsert{
 		Table: p.table, On: strings.Join(on, " and "), Columns: commas(columns), Values: commas(values),
-		Set: commas(set), Differs: anyOf(differs),
+		Set: commas(set), Differs: anyOf(p.differs),
 	}
 	return p, nil
 }

@@ -2,6 +2,7 @@ package sqlsink
 
 import (
 	"context"
+	"fmt"
 	"sync"
 
 	"github.com/pawl/pawl/connector"
@@ -84,4 +85,43 @@ func (s *Sink) Claim(ctx context.Context, table connector.Table, partitions []in
 	defer s.mu.Unlock()
 	s.plans[planKey{table.Name, partitions[0]}] = p
 	return checkpoints, nil
+}
+
+// Newest implements connector.Sink.
+func (s *Sink) Newest(ctx context.Context, table string, columns []string, limit string) (rows [][]*string, err error) {
+	const enough = 10_000 // for one of them to be valid
+	d := &definition{dialect: s.dialect}
+	if d.name, err = s.dialect.Table(table); err != nil {
+		return nil, err
+	}
+	err = s.transact(ctx, Reading, func(tx Tx) error {
+		if d.existing, err = tx.Inspect(ctx, d.name); err != nil || d.existing == nil {
+			return err
+		}
+		texts := make([]string, len(columns))
+		for i, name := range columns {
+			texts[i] = "''"
+			if _, found := d.find(name); found { // a mark in front tells the empty text from NULL
+				texts[i] = "coalesce('=' || cast(" + Quote(name) + " as text), '')"
+			} else if i == 0 {
+				return nil
+			}
+		}
+		condition, args := Quote(columns[0])+" is not null", []string(nil)
+		if limit != "" {
+			condition, args = Quote(columns[0])+" <= $1", []string{limit}
+		}
+		found, err := tx.Query(ctx, fmt.Sprintf("select %s from %s where %s order by %s desc limit %d", commas(texts), d.name, condition, Quote(columns[0]), enough), args...)
+		for _, row := range found {
+			values := make([]*string, len(row))
+			for i, text := range row {
+				if text != "" {
+					values[i] = new(text[1:])
+				}
+			}
+			rows = append(rows, values)
+		}
+		return err
+	})
+	return rows, err
 }

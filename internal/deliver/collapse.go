@@ -16,11 +16,10 @@ import (
 // collapser turns records into a batch: the last row of each key, in the current schema,
 // and in the keys' order, which is the order in which an index is cheapest to visit.
 type collapser struct {
-	decoder    *topic.Decoder
-	relaxed    *schema.Schema
-	converters map[*schema.Schema]*schema.Converter
-	keyKind    schema.Kind // of the first column
-	json       bool
+	decoder *topic.Decoder
+	relaxed *schema.Schema
+	keyKind schema.Kind // of the first column
+	json    bool
 
 	rows   []connector.Row
 	order  []sortable
@@ -40,7 +39,7 @@ func newCollapser(layout *topic.Layout) (*collapser, error) {
 	}
 	current := decoder.Current
 	return &collapser{
-		decoder: decoder, relaxed: current.Relaxed(), converters: map[*schema.Schema]*schema.Converter{},
+		decoder: decoder, relaxed: current.Relaxed(),
 		keyKind: current.Columns[current.KeyColumns[0]].Type.Kind, json: layout.Wire == topic.JSON,
 	}, nil
 }
@@ -74,10 +73,7 @@ func (c *collapser) open(record *kgo.Record, row *connector.Row) error {
 		return err
 	}
 	if written != c.decoder.Current {
-		if c.converters[written] == nil {
-			c.converters[written] = schema.NewConverter(written, c.decoder.Current)
-		}
-		if fields, err = c.converters[written].Convert(fields); err != nil {
+		if fields, err = c.decoder.Convert(written, fields); err != nil {
 			return err
 		}
 		row.Schema, body = c.relaxed, nil

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -30,6 +31,8 @@ type Env struct {
 	Until <-chan struct{}
 	// Once says that Until will be closed soon, so that refused rows can wait for it.
 	Once bool
+	// Stop is told of an error that ends one stream.
+	Stop func(stream string, cause error) error
 }
 
 // Stream is this process's share of one stream.
@@ -37,6 +40,11 @@ type Stream struct {
 	Name, Table string
 	Partitions  []int32
 	Tolerance   ledger.Tolerance
+	Retention   time.Duration // of its topic's tombstones; 0 if they stay
+	Config      string
+	// Requests are those that are due. Unless it is paused, the stream goes on after them.
+	Requests ledger.Requests
+	Paused   bool
 }
 
 // maxReplays bounds the memory of replays, each of which has a consumer of its own.
@@ -54,7 +62,7 @@ type delivery struct {
 }
 
 // Run delivers the streams until Env.Until says otherwise or the process loses its place in
-// the group. A stream that fails is reported to the tally, and the others go on.
+// the group. A stream that fails is reported to Env.Stop, and the others go on.
 func Run(ctx context.Context, env Env, streams []Stream) (err error) {
 	d := &delivery{Env: env, mirror: startMirror(ctx, env.Member), replays: make(chan struct{}, maxReplays)}
 	defer func() {
@@ -66,21 +74,34 @@ func Run(ctx context.Context, env Env, streams []Stream) (err error) {
 	group, running := errgroup.WithContext(ctx)
 	for _, stream := range streams {
 		group.Go(func() error {
-			var lanes []*lane
-			err := env.Retry.For(stream.Name).Run(running, func() (err error) {
-				lanes, err = d.split(running, stream)
+			served, err := d.serve(running, stream)
+			if err != nil || !served || stream.Paused {
 				return err
-			})
-			for _, l := range lanes {
-				group.Go(func() error { return d.drive(running, l) })
 			}
-			return d.outcome(running, stream.Name, err)
+			return d.live(running, stream)
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
 	return d.untangle(ctx)
+}
+
+// live delivers a stream's records as they arrive.
+func (d *delivery) live(ctx context.Context, stream Stream) error {
+	var lanes []*lane
+	err := d.Retry.For(stream.Name).Run(ctx, func() (err error) {
+		lanes, err = d.split(ctx, stream)
+		return err
+	})
+	if err != nil {
+		return d.outcome(ctx, stream.Name, err)
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, l := range lanes {
+		group.Go(func() error { return d.drive(ctx, l) })
+	}
+	return group.Wait()
 }
 
 // split waits for the stream's first schema, and shares its partitions among as many lanes as the sink can use.
@@ -98,10 +119,12 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 		return nil, err
 	}
 	partitions := slices.DeleteFunc(slices.Clone(stream.Partitions), func(p int32) bool { return p >= layout.Partitions })
-	lanes := make([]*lane, min(writers, len(partitions)))
+	lanes, starting := make([]*lane, min(writers, len(partitions))), new(atomic.Int32)
+	starting.Store(int32(len(lanes)))
 	for n := range lanes {
 		stream.Partitions = partitions[n*len(partitions)/len(lanes) : (n+1)*len(partitions)/len(lanes)]
 		if lanes[n], err = newLane(d, stream, layout); err == nil {
+			lanes[n].starting = starting
 			lanes[n].feed, err = d.feed(n)
 		}
 		if err != nil {
@@ -111,20 +134,32 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 	return lanes, nil
 }
 
-// awaitLayout returns nil if the stream has published nothing by the time that delivery is to stop.
+// awaitLayout returns nil if the stream has no layout by the time that delivery is to stop.
 func (d *delivery) awaitLayout(ctx context.Context, stream string) (*topic.Layout, error) {
-	for wait, last := 10*time.Millisecond, false; ; wait = min(2*wait, time.Second) {
-		if layout, err := d.latestLayout(ctx, stream); layout != nil || err != nil || last {
-			return layout, err
+	if _, err := d.await(ctx, func() bool { return d.State.Sealed(topic.LayoutFolder+stream) != nil }); err != nil {
+		return nil, err
+	}
+	return d.latestLayout(ctx, stream)
+}
+
+// await waits for something to show in the state, and tells whether it did before delivery was to stop.
+func (d *delivery) await(ctx context.Context, shows func() bool) (bool, error) {
+	for wait, last := 10*time.Millisecond, false; !shows(); wait = min(2*wait, 500*time.Millisecond) {
+		if last {
+			return false, nil
 		}
 		select {
 		case <-ctx.Done():
-			return nil, context.Cause(ctx)
+			return false, context.Cause(ctx)
 		case <-d.Until:
 			last = true
 		case <-time.After(wait):
 		}
+		if err := d.State.Refresh(ctx); err != nil {
+			return false, err
+		}
 	}
+	return true, nil
 }
 
 func (d *delivery) latestLayout(ctx context.Context, stream string) (*topic.Layout, error) {
@@ -172,8 +207,7 @@ func (d *delivery) outcome(ctx context.Context, stream string, err error) error 
 	if err == nil || retry.Ends(ctx, err) {
 		return err
 	}
-	d.Tally.Fail(stream, err)
-	return nil
+	return d.Stop(stream, err)
 }
 
 // untangle goes back to refused rows once all streams have caught up, and again for as long
@@ -196,7 +230,9 @@ func (d *delivery) untangle(ctx context.Context) error {
 	}
 	for _, l := range d.lanes {
 		if l.blocked != nil {
-			d.Tally.Fail(l.Name, l.blocked)
+			if err := d.Stop(l.Name, l.blocked.fatal()); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

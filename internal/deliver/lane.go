@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -19,6 +20,8 @@ type lane struct {
 	Stream
 	*delivery
 	feed      *topic.Feed
+	starting  *atomic.Int32 // counts down the stream's lanes that have not got going
+	started   bool
 	layout    *topic.Layout
 	table     connector.Table
 	collapser *collapser
@@ -50,11 +53,31 @@ func (l *lane) use(layout *topic.Layout) (err error) {
 
 // run is one attempt. After an error the outcome of the last write is unknown, and the next attempt starts from the top.
 func (l *lane) run(ctx context.Context) error {
+	defer l.expect(0)
+	if err := l.claim(ctx); err != nil {
+		return err
+	}
+	if err := l.resume(ctx); err != nil {
+		return err
+	}
+	if err := l.retryRejects(ctx); err != nil {
+		return err
+	}
+	if !l.started && l.blocked == nil {
+		if l.started = true; l.starting.Add(-1) == 0 {
+			if err := l.Cluster.Write(ctx, ledger.Recovered(l.State, l.Cluster.Names, l.Name, ledger.Destination)); err != nil {
+				return err
+			}
+		}
+	}
+	return l.follow(ctx)
+}
+
+func (l *lane) claim(ctx context.Context) error {
 	// A process that has lost its place must not fence its successor.
 	if err := l.Member.Held(ctx); err != nil {
 		return err
 	}
-	defer l.expect(0)
 	infos, err := l.Cluster.Describe(ctx, l.layout.Topic)
 	if err != nil {
 		return err
@@ -65,22 +88,30 @@ func (l *lane) run(ctx context.Context) error {
 	if l.checkpoints, err = l.Sink.Claim(ctx, l.table, l.Partitions); err != nil {
 		return err
 	}
-	if err := l.rejects.load(ctx, l); err != nil {
-		return err
+	return l.rejects.load(ctx, l)
+}
+
+// logs reads each partition's range, after the claim, so that no checkpoint can have moved past it.
+func (l *lane) logs(ctx context.Context) ([]offsets.Log, error) {
+	logs, err := l.Cluster.Logs(ctx, l.layout.Topic)
+	behind := func(c offsets.Checkpoint) bool { return c.Next > 0 && c.Next < logs[c.Partition].End }
+	if err != nil || l.Retention == 0 || !slices.ContainsFunc(l.checkpoints, behind) {
+		return logs, err
 	}
-	if err := l.resume(ctx); err != nil {
-		return err
+	kept, err := l.Cluster.Since(ctx, l.layout.Topic, time.Now().Add(-l.Retention))
+	for partition := range min(len(kept), len(logs)) {
+		logs[partition].Whole = kept[partition]
 	}
-	if err := l.retryRejects(ctx); err != nil {
-		return err
-	}
-	return l.follow(ctx)
+	return logs, err
+}
+
+func (l *lane) lost(cause error) error {
+	return connector.Fatalf(connector.PositionLost, "%w", cause).Hint("Run `pawl replay --stream %s --exact --yes`, then `pawl resume`. That makes the table match the topic.", l.Name)
 }
 
 // resume replays the partitions that need it, after which all go on from their checkpoints.
 func (l *lane) resume(ctx context.Context) error {
-	// These are read after the claim, so that no checkpoint can have moved past them.
-	logs, err := l.Cluster.Logs(ctx, l.layout.Topic)
+	logs, err := l.logs(ctx)
 	if err != nil {
 		return err
 	}
@@ -96,7 +127,7 @@ func (l *lane) resume(ctx context.Context) error {
 		partition := checkpoint.Partition
 		next, err := offsets.Resume(checkpoint, group[partition], logs[partition])
 		if err != nil {
-			return connector.Fatalf(connector.PositionLost, "%w", err).Hint(connector.StartOver)
+			return l.lost(err)
 		}
 		if next.Ahead {
 			l.Tally.Note(l.Name, fmt.Sprintf("group %s was moved ahead to offset %d of partition %d; Pawl never skips, and goes on from %d",
@@ -108,10 +139,9 @@ func (l *lane) resume(ctx context.Context) error {
 	}
 	l.expect(backlog)
 	if len(spans) > 0 {
-		if err := l.write(ctx, work{spans: spans}); err != nil {
+		if err := l.replayUnasked(ctx, spans); err != nil {
 			return err
 		}
-		l.expect(0)
 	}
 	l.mirror.set(l.layout.Topic, l.checkpoints) // only now: the reset must outlive a replay that is killed
 	return nil
@@ -129,7 +159,8 @@ func (l *lane) retryRejects(ctx context.Context) error {
 		return nil
 	}
 	l.triedAt = l.Tally.Moved()
-	return l.write(ctx, work{spans: spans, onlyRejected: true})
+	_, err := l.write(ctx, work{spans: spans, onlyRejected: true})
+	return err
 }
 
 // follow applies records as they arrive.
@@ -158,7 +189,7 @@ func (l *lane) follow(ctx context.Context) error {
 			var records []*kgo.Record
 			if records, err = subscription.Take(); err == nil && len(records) > 0 {
 				had := len(l.rejects.byKey)
-				if err = l.write(ctx, work{records: records, midway: midway}); had == 0 && len(l.rejects.byKey) > 0 {
+				if _, err = l.write(ctx, work{records: records, midway: midway}); had == 0 && len(l.rejects.byKey) > 0 {
 					wait = firstWait
 					retry.Reset(wait)
 				}

@@ -9,8 +9,6 @@ import (
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/topic"
-	"github.com/pawl/pawl/offsets"
-	"github.com/pawl/pawl/offsets/store"
 )
 
 // openRejects knows the keys of a lane whose latest record the destination has refused.
@@ -143,10 +141,7 @@ func (t *transaction) reject(record *kgo.Record, why connector.Refusal) ledger.R
 		Stream: t.Name, Stage: ledger.AtDestination, Partition: record.Partition, Offset: record.Offset,
 		Line: facts.Line, Rank: facts.Rank, Run: facts.Run, Column: why.Column, Reason: why.Reason,
 	}
-	unit := offsets.Position{Stream: t.Name, Key: offsets.UnitKey(facts.Rank)}
-	if unit, found, _ := store.Get[offsets.Position](t.State, unit.StoredAs(t.layout.Task)); found {
-		reject.File = unit.Label
-	}
+	reject.File = ledger.UnitName(t.State, t.layout, facts.Rank)
 	decoder := t.collapser.decoder
 	raw := string(record.Value)
 	if key, err := decoder.Key(record); err == nil {

@@ -3,7 +3,6 @@ package deliver
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -28,6 +27,8 @@ type work struct {
 
 	spans        []topic.Span
 	onlyRejected bool // of the spans, only the keys that have a reject
+	// These are as in connector.Write.
+	whole, exact, dry, restart bool
 }
 
 var (
@@ -38,9 +39,12 @@ var (
 // blockedError means that the destination refused too much of a batch for the rest to go ahead.
 type blockedError struct{ first ledger.Reject }
 
-func (e *blockedError) Error() string {
-	return fmt.Sprintf("the destination refuses more rows than max_rejects allows, so none of the batch was applied; the first is %s\n"+
-		"  Mend the table, or raise `max_rejects`. The rows wait in the topic.", e.first)
+func (e *blockedError) Error() string { return e.fatal().Error() }
+
+// fatal is the error for a run that will not try again.
+func (e *blockedError) fatal() *connector.Fatal {
+	return connector.Fatalf(connector.DestinationRefused, "the destination refuses more rows than max_rejects allows, so none of the batch was applied; the first is %s", e.first).
+		Hint("Mend the table, or raise `max_rejects`. The rows wait in the topic.")
 }
 
 // transaction is the state of one Apply.
@@ -53,9 +57,12 @@ type transaction struct {
 }
 
 // write is the only caller of Sink.Apply.
-func (l *lane) write(ctx context.Context, w work) error {
+func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 	t := &transaction{lane: l, work: w, passed: map[string]bool{}}
-	write := connector.Write{Table: l.table, From: l.checkpoints, To: t.targets(), Replay: w.spans != nil, Tolerance: t.tolerance}
+	write := connector.Write{
+		Table: l.table, From: l.checkpoints, To: t.targets(), Replay: w.spans != nil, Tolerance: t.tolerance,
+		Whole: w.whole, Exact: w.exact, Dry: w.dry, Restart: w.restart,
+	}
 	write.BeforeCommit = func(refused []connector.Refusal, rows int64) error {
 		if err := t.setAside(ctx, refused, rows); err != nil {
 			return err
@@ -67,7 +74,7 @@ func (l *lane) write(ctx context.Context, w work) error {
 		case l.replays <- struct{}{}:
 			defer func() { <-l.replays }()
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return connector.Counts{}, context.Cause(ctx)
 		}
 	}
 	counts, err := l.Sink.Apply(ctx, write, func(yield func(connector.Batch, error) bool) {
@@ -75,8 +82,8 @@ func (l *lane) write(ctx context.Context, w work) error {
 			yield(nil, err)
 		}
 	})
-	if err != nil {
-		return err
+	if err != nil || w.dry {
+		return counts, err
 	}
 	for i := range write.To {
 		if !write.Replay {
@@ -90,18 +97,23 @@ func (l *lane) write(ctx context.Context, w work) error {
 		if !w.onlyRejected {
 			totals.Matched += counts.Unchanged
 		}
-		if write.Replay && !w.onlyRejected && !l.inOneStep && counts != (connector.Counts{}) {
+		if write.Replay && !w.onlyRejected && !l.inOneStep && counts.Written+counts.Unchanged > 0 {
 			totals.Replayed = true
 			totals.Restored += counts.Restored
 			totals.Corrected += counts.Written - counts.Restored
 		}
 	})
-	return l.rejects.clear(ctx, l, t.passed)
+	return counts, l.rejects.clear(ctx, l, t.passed)
 }
 
 // targets are the checkpoints after the work.
 func (t *transaction) targets() []offsets.Checkpoint {
 	targets := slices.Clone(t.checkpoints)
+	for i := range targets {
+		if t.restart {
+			targets[i].TopicID, targets[i].Next = t.layout.TopicID, 0
+		}
+	}
 	move := func(partition int32, next int64) {
 		target := &targets[slices.Index(t.Partitions, partition)]
 		target.Next = max(target.Next, next)
@@ -119,7 +131,7 @@ func (t *transaction) targets() []offsets.Checkpoint {
 }
 
 func (t *transaction) tolerance(rows int64) int64 {
-	if t.onlyRejected {
+	if t.onlyRejected || t.dry {
 		return math.MaxInt64
 	}
 	return t.Tolerance.Of(rows)

@@ -1,17 +1,15 @@
 // Package engine runs a pipeline: it takes this process's share of the work from
-// Kafka's consumer groups, and keeps the two loops going through transient errors.
+// Kafka's consumer groups, does what has been requested, and keeps the two loops going.
 package engine
 
 import (
 	"context"
 	"errors"
-	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pawl/pawl/connector"
-	"github.com/pawl/pawl/internal/deliver"
-	"github.com/pawl/pawl/internal/ingest"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/retry"
@@ -24,13 +22,14 @@ type Options struct {
 	// Once stops when what was there at the start has been delivered.
 	Once                bool
 	NoIngest, NoDeliver bool
+	// Trial forbids any change to the source.
+	Trial bool
+	// Quiet leaves unsaid which streams were paused already.
+	Quiet bool
 	// Cache is the folder under which processes on this machine keep their indexes.
 	Cache string
 	Tally *ledger.Tally
 }
-
-// maxReads is how many tasks read at once, each with its own buffers.
-const maxReads = 2
 
 type engine struct {
 	Options
@@ -39,9 +38,13 @@ type engine struct {
 	state   *store.Store
 	retry   retry.Policy
 	seat    *seat
-	tasks   []connector.Task
-	topics  map[string]topic.Info
+	members map[ledger.Phase]*topic.Member
+	started time.Time
+	checked time.Time // retention, when last
 }
+
+// errReplan ends a round because there is a new request or another set of streams.
+var errReplan = errors.New("the plan has changed")
 
 // Run runs the pipeline's streams until the context ends, which is no error, or until all
 // are done or have failed. A stream's failure goes to the tally, not to the result.
@@ -52,7 +55,7 @@ func Run(ctx context.Context, p *pipeline.Pipeline, options Options) error {
 	}
 	defer cluster.Close()
 	e := &engine{
-		Options: options, Pipeline: p, cluster: cluster,
+		Options: options, Pipeline: p, cluster: cluster, members: map[ledger.Phase]*topic.Member{}, started: time.Now(),
 		state: store.New(topic.Keyed{Cluster: cluster, Topic: cluster.StateTopic()}),
 		retry: retry.Policy{Progress: options.Tally.Moved, Log: options.Tally.Log},
 	}
@@ -64,8 +67,15 @@ func Run(ctx context.Context, p *pipeline.Pipeline, options Options) error {
 		return err
 	}
 	defer e.seat.leave()
-	if err = e.retry.Run(ctx, func() error { return e.prepare(ctx) }); err == nil {
-		err = e.run(ctx)
+	for phase, group := range map[ledger.Phase]string{ledger.Source: cluster.IngestGroup(), ledger.Destination: cluster.DeliverGroup()} {
+		// To finish what was there at the start, a single run borrows all the work from any process that keeps running.
+		if e.members[phase], err = cluster.NewMember(group, e.seat.instance, e.Once); err != nil {
+			return err
+		}
+		defer e.members[phase].Close(ctx)
+	}
+	for err = errReplan; ctx.Err() == nil && (errors.Is(err, errReplan) || errors.Is(err, connector.ErrRedescribe)); {
+		err = e.round(ctx)
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -73,114 +83,54 @@ func Run(ctx context.Context, p *pipeline.Pipeline, options Options) error {
 	return err
 }
 
-// prepare finds the tasks and makes sure of the topics.
-func (e *engine) prepare(ctx context.Context) (err error) {
-	if !e.NoIngest {
-		if e.tasks, err = e.Source.Describe(ctx); err != nil {
-			return err
+// round makes a plan and works by it for as long as it holds.
+func (e *engine) round(ctx context.Context) error {
+	r := &round{engine: e}
+	if err := e.retry.Run(ctx, func() error { return r.plan(ctx) }); err != nil {
+		return err
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	watched := make(chan struct{})
+	go func() {
+		defer close(watched)
+		end(r.watch(ctx))
+	}()
+	defer func() {
+		end(nil)
+		<-watched
+	}()
+
+	loops, working := errgroup.WithContext(ctx)
+	ingested := make(chan struct{})
+	loops.Go(func() error {
+		err := r.hold(working, ledger.Source, r.taskShare(), r.ingest)
+		if err == nil && (e.Once || !e.NoIngest && !r.waits.Load()) {
+			close(ingested) // a source that was to go on ends only when all its streams have failed
 		}
-		e.tasks = slices.DeleteFunc(e.tasks, func(task connector.Task) bool {
-			return !slices.ContainsFunc(task.Streams, func(s connector.Stream) bool { _, wanted := e.Stream(s.Entry); return wanted })
-		})
+		return err
+	})
+	loops.Go(func() error { return r.deliver(working, ingested) })
+	err := loops.Wait()
+	if err == nil && !e.Once && r.waits.Load() {
+		<-ctx.Done()
 	}
-	var names []string
-	for _, stream := range e.Streams {
-		names = append(names, stream.Topic)
-		e.Tally.Update(stream.Name, func(*ledger.Totals) {})
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	e.topics, err = e.cluster.Ensure(ctx, names)
 	return err
 }
 
-func (e *engine) run(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	ingested := make(chan struct{})
-	group.Go(func() error {
-		defer close(ingested)
-		if e.NoIngest {
-			return nil
-		}
-		wants := topic.Share{}
-		for _, task := range e.tasks {
-			wants[task.Name] = []int32{0}
-		}
-		return e.hold(ctx, e.cluster.IngestGroup(), wants, e.ingest)
-	})
-	if !e.NoDeliver {
-		group.Go(func() error { return e.deliver(ctx, ingested) })
-	}
-	return group.Wait()
-}
-
-func (e *engine) ingest(ctx context.Context, member *topic.Member, share topic.Share) error {
-	env := ingest.Env{
-		Cluster: e.cluster, State: e.state, Tally: e.Tally, Source: e.Source, Member: member,
-		Topics: e.topics, Cache: e.seat.folder, Follow: !e.Once, Turns: make(chan struct{}, maxReads),
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	for _, task := range e.tasks {
-		if share[task.Name] == nil {
-			continue
-		}
-		options := map[string]ingest.Options{}
-		for _, stream := range task.Streams {
-			entry, _ := e.Stream(stream.Entry)
-			options[stream.Name] = ingest.Options{Topic: entry.Topic, Wire: e.Kafka.WireFor(entry.Format), HashKey: entry.HashKey, Tolerance: entry.MaxRejects}
-		}
-		group.Go(func() error {
-			err := e.retry.For(task.Name).Run(ctx, func() error { return ingest.Run(ctx, env, task, options) })
-			if err == nil || retry.Ends(ctx, err) {
-				return err
-			}
-			for _, stream := range task.Streams {
-				e.Tally.Fail(stream.Name, err)
-			}
-			return nil
-		})
-	}
-	return group.Wait()
-}
-
-func (e *engine) deliver(ctx context.Context, ingested <-chan struct{}) error {
-	env := deliver.Env{Cluster: e.cluster, State: e.state, Tally: e.Tally, Sink: e.Sink, Retry: e.retry}
-	if e.Once || !e.NoIngest { // a source that was to go on ends only when all its streams have failed
-		env.Until = ingested
-	}
-	env.Once = e.Once
-	wants := topic.Share{}
-	for _, stream := range e.Streams {
-		for partition := range e.topics[stream.Topic].Partitions {
-			wants[stream.Topic] = append(wants[stream.Topic], partition)
-		}
-	}
-	return e.hold(ctx, e.cluster.DeliverGroup(), wants, func(ctx context.Context, member *topic.Member, share topic.Share) error {
-		var streams []deliver.Stream
-		for _, s := range e.Streams {
-			if partitions := share[s.Topic]; partitions != nil {
-				streams = append(streams, deliver.Stream{Name: s.Name, Table: s.To, Partitions: slices.Sorted(slices.Values(partitions)), Tolerance: s.MaxRejects})
-			}
-		}
-		env.Member = member
-		return deliver.Run(ctx, env, streams)
-	})
-}
-
 // hold does this process's share of a group's work, again after each rebalance, until work ends by itself.
-func (e *engine) hold(ctx context.Context, group string, wants topic.Share, work func(context.Context, *topic.Member, topic.Share) error) error {
-	// To finish what was there at the start, a single run borrows all the work from any process that keeps running.
-	member, err := e.cluster.NewMember(group, e.seat.instance, wants, e.Once)
-	if err != nil {
-		return err
-	}
-	defer member.Leave(ctx)
-	for {
-		err := e.retry.Run(ctx, func() error {
-			share, err := member.Join(ctx)
+func (r *round) hold(ctx context.Context, phase ledger.Phase, wants topic.Share, work func(context.Context, topic.Share) error) error {
+	member := r.members[phase]
+	for len(wants) > 0 {
+		err := r.retry.Run(ctx, func() error {
+			share, err := member.Join(ctx, wants)
 			if err != nil {
 				return err
 			}
-			if len(share) == 0 && len(wants) > 0 || e.Once && !share.Covers(wants) {
-				e.Tally.Log.Info("waiting, since another process has the work of group " + group)
+			if len(share) == 0 || r.Once && !share.Covers(wants) {
+				r.Tally.Log.Info("waiting, since another process has the " + string(phase) + "'s work")
 				return member.Stay(ctx)
 			}
 			generation, end := context.WithCancelCause(ctx)
@@ -189,15 +139,19 @@ func (e *engine) hold(ctx context.Context, group string, wants topic.Share, work
 				defer close(stayed)
 				end(member.Stay(generation))
 			}()
-			if err = work(generation, member, share); generation.Err() != nil {
+			if err = work(generation, share); generation.Err() != nil {
 				err = context.Cause(generation)
 			}
 			end(nil)
 			<-stayed
 			return err
 		})
-		if !errors.Is(err, topic.ErrRebalance) {
+		if err == nil {
+			break
+		} else if !errors.Is(err, topic.ErrRebalance) {
 			return err
 		}
 	}
+	member.Leave(ctx) // with nothing to do, so that offsets can be reset
+	return nil
 }

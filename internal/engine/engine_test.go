@@ -3,12 +3,17 @@ package engine_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/connectortest"
+	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/testkit"
 	"github.com/pawl/pawl/offsets"
 )
@@ -139,5 +144,41 @@ func TestAPositionWaitsForHeldRows(t *testing.T) {
 	}
 	if runs := testkit.Count(t, "pawl."+p.Name+".runs"); runs < 2 {
 		t.Errorf("the ledger has %d entries", runs)
+	}
+}
+
+func TestAFailingDayIsRetriedAsThatDay(t *testing.T) {
+	script, p := scripted(t)
+	days := []string{"monday", "monday", "tuesday", "monday"} // only the last two succeed
+	script.Play = func(_ context.Context, _ connector.Request, out connector.Output) error {
+		for len(days) > 0 {
+			day := days[0]
+			days = days[1:]
+			w, err := out.Begin(connector.Unit{Stream: "things", Name: day, Rank: 1})
+			if err != nil || len(days) >= 2 {
+				return errors.Join(err, errors.New("no answer"))
+			}
+			connectortest.Put(w, connector.Upsert, rows(int64(len(days)), int64(len(days)), 0)...)
+			if err := out.Settle("things"); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	p.Once()
+	latest, history := map[string]ledger.Run{}, ""
+	testkit.Consume(t, "pawl."+p.Name+".runs", func(record *kgo.Record) {
+		run, err := offsets.Unseal[ledger.Run](record.Value)
+		testkit.Must(t, err)
+		if earlier, known := latest[run.ID]; known && (earlier.Outcome != ledger.Running || earlier.Parent != run.Parent || earlier.Config != run.Config) {
+			t.Errorf("%+v became %+v", earlier, run)
+		}
+		latest[run.ID] = run
+	})
+	for _, id := range slices.Sorted(maps.Keys(latest)) {
+		history += fmt.Sprintln(latest[id].Units, latest[id].Attempt, latest[id].Outcome)
+	}
+	if history != "[monday] 2 abandoned\n[tuesday] 1 published\n[monday] 1 published\n" {
+		t.Errorf("the ledger has\n%s", history)
 	}
 }

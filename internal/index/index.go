@@ -31,43 +31,34 @@ type manifest struct {
 	Segments []segmentFile `json:"segments"`
 }
 
-// Index is the table of one topic. Its owner puts each row as it hands it to Kafka,
-// and so must close it, unsaved, if a commit is in doubt.
+// Index is a table of one topic.
 type Index struct {
 	*Table
 	topicID string
 	ends    []int64
+	cluster *topic.Cluster
+	layout  *topic.Layout
+	entryOf func(*kgo.Record) Entry
 }
 
-// Open loads what the folder has of the topic and reads the rest. The caller
-// has fenced the topic's other writers and has nothing in flight.
+// Open loads what the folder has of the topic's contents, and reads the rest. The caller has
+// fenced the topic's other writers and has nothing in flight. It puts each row as it hands
+// it to Kafka, and so must close the index, unsaved, if a commit is in doubt.
 func Open(ctx context.Context, cluster *topic.Cluster, layout *topic.Layout, folder string) (*Index, error) {
-	ends, err := cluster.Ends(ctx, layout.Topic)
+	decoder, err := layout.NewDecoder()
 	if err != nil {
 		return nil, err
 	}
-	ends = ends[:min(len(ends), int(layout.Partitions))]
-	x := &Index{Table: newTable(folder, false), topicID: layout.TopicID, ends: ends}
-	from, err := x.load()
-	if err != nil {
-		x.Clear()
-		x.sweep()
-	}
-	decoder, err := layout.NewDecoder()
-	if err == nil {
-		err = cluster.Scan(ctx, layout.Topic, topic.Spans(from, ends), func(record *kgo.Record) error {
-			x.learn(decoder, record)
-			return x.Err()
-		})
-	}
-	if err != nil {
-		x.Close()
-		return nil, fmt.Errorf("building the index: %w", err)
-	}
-	return x, nil
+	return open(ctx, cluster, layout, folder, func(record *kgo.Record) Entry { return EntryOf(decoder, record) })
 }
 
-func (x *Index) learn(decoder *topic.Decoder, record *kgo.Record) {
+// OpenOffsets is Open for an index whose entries have, as their Version, the offset of each key's last record.
+func OpenOffsets(ctx context.Context, cluster *topic.Cluster, layout *topic.Layout, folder string) (*Index, error) {
+	return open(ctx, cluster, layout, filepath.Join(folder, "offsets"), func(record *kgo.Record) Entry { return Entry{Version: record.Offset} })
+}
+
+// EntryOf is what a record makes of its key.
+func EntryOf(decoder *topic.Decoder, record *kgo.Record) Entry {
 	entry := Entry{Content: Gone, Version: schema.NoVersion, Rank: topic.RankOf(record)}
 	if record.Value != nil {
 		s, row, _, err := decoder.Value(record)
@@ -77,7 +68,50 @@ func (x *Index) learn(decoder *topic.Decoder, record *kgo.Record) {
 			entry.Content, entry.Version = s.Content(row), s.VersionOf(row)
 		}
 	}
-	x.Put(KeyOf(record.Key), entry)
+	return entry
+}
+
+func open(ctx context.Context, cluster *topic.Cluster, layout *topic.Layout, folder string, entryOf func(*kgo.Record) Entry) (*Index, error) {
+	x := &Index{Table: newTable(folder, false), topicID: layout.TopicID, cluster: cluster, layout: layout, entryOf: entryOf}
+	ends, err := x.topicEnds(ctx)
+	if err == nil {
+		x.ends = ends
+		if x.ends, err = x.load(); err != nil {
+			x.Clear()
+			x.sweep()
+		}
+		err = x.readUpTo(ctx, ends)
+	}
+	if err != nil {
+		x.Close()
+		return nil, fmt.Errorf("building the index: %w", err)
+	}
+	return x, nil
+}
+
+// CatchUp reads what the topic has gained.
+func (x *Index) CatchUp(ctx context.Context) error {
+	ends, err := x.topicEnds(ctx)
+	if err != nil {
+		return err
+	}
+	return x.readUpTo(ctx, ends)
+}
+
+func (x *Index) topicEnds(ctx context.Context) ([]int64, error) {
+	ends, err := x.cluster.Ends(ctx, x.layout.Topic)
+	return ends[:min(len(ends), int(x.layout.Partitions))], err
+}
+
+func (x *Index) readUpTo(ctx context.Context, ends []int64) error {
+	err := x.cluster.Scan(ctx, x.layout.Topic, topic.Spans(x.ends, ends), func(record *kgo.Record) error {
+		x.Put(KeyOf(record.Key), x.entryOf(record))
+		return x.Err()
+	})
+	if err == nil {
+		x.ends = ends
+	}
+	return err
 }
 
 // load opens the saved segments, and returns the offsets up to which they hold the topic.

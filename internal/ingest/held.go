@@ -78,10 +78,11 @@ func (h *held) read(size int) []byte {
 
 // reset makes ready for the next read.
 func (h *held) reset() error {
-	if h.winners.Clear(); h.reader == nil {
+	if h.winners.Clear(); h.reader == nil && h.rows == 0 {
 		return nil
 	}
-	h.reader = nil
+	h.reader, h.rows = nil, 0
+	h.writer.Reset(h.file)
 	_, err := h.file.Seek(0, io.SeekStart)
 	return cmp.Or(err, h.file.Truncate(0))
 }

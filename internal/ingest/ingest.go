@@ -9,7 +9,6 @@ import (
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/topic"
-	"github.com/pawl/pawl/offsets"
 	"github.com/pawl/pawl/offsets/store"
 )
 
@@ -19,30 +18,46 @@ type Env struct {
 	State   *store.Store
 	Tally   *ledger.Tally
 	Source  connector.Source
+	Sink    connector.Sink // or nil; only asked for its newest rows
 	Member  *topic.Member
 	Topics  map[string]topic.Info
 	Cache   string // a folder of this process's own
-	Follow  bool
+	Trial   bool
+	Heal    bool // a damaged position may be replaced by the one before
 	// Turns has room for as many reads as may be under way at once, which bounds memory.
 	Turns chan struct{}
+	// Stop is told of a fatal error that ends one stream while its task goes on.
+	Stop func(stream string, cause *connector.Fatal) error
 }
 
-// Options is what the pipeline file says of how a stream is published.
+// Options is what the pipeline file, and the requests so far, say of how a stream is published.
 type Options struct {
-	Topic     string
-	Wire      topic.Wire
-	HashKey   connector.Secret
-	Tolerance ledger.Tolerance
+	Topic, Table string
+	Wire         topic.Wire
+	HashKey      connector.Secret
+	Tolerance    ledger.Tolerance
+	Config       string
+	Purge        bool // rows that tightened rules refuse are purged unasked
+	Resumed      bool // after its source had stopped it, so the user has seen why
 }
 
-// Run is one attempt at a task that this process holds in its group. After an error, and
-// so after any doubt, nothing of the attempt is kept: the next starts from the top.
-func Run(ctx context.Context, env Env, task connector.Task, options map[string]Options) error {
+// Job is one call of the source.
+type Job struct {
+	Task    connector.Task
+	Options map[string]Options
+	Follow  bool
+	// Request, if it has an ID, is what the job is for. Its Streams are those of the task that still need it.
+	Request ledger.Request
+}
+
+// Run is one attempt at a job, on a task that this process holds in its group. After an error,
+// and so after any doubt, nothing of the attempt is kept: the next starts from the top.
+func Run(ctx context.Context, env Env, job Job) error {
 	// A process that has lost its place must not fence its successor.
 	if err := env.Member.Held(ctx); err != nil {
 		return err
 	}
-	publisher, err := env.Cluster.Fence(ctx, task.Name, env.Topics)
+	publisher, err := env.Cluster.Fence(ctx, job.Task.Name, env.Topics)
 	if err != nil {
 		return err
 	}
@@ -54,42 +69,79 @@ func Run(ctx context.Context, env Env, task connector.Task, options map[string]O
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	out := &output{ctx: ctx, env: env, task: task, streams: map[string]*stream{}}
+	out := &output{ctx: ctx, env: env, Job: job, streams: map[string]*stream{}}
 	out.queue = startQueue(ctx, stop, env, publisher)
 	defer out.close()
-	for _, described := range task.Streams {
-		if out.streams[described.Name], err = openStream(out, described, options[described.Name]); err != nil {
-			return err
-		}
-	}
-	positions, err := out.positions()
-	if err != nil {
+	request, err := out.open()
+	if err != nil || len(request.Task.Streams) == 0 && !job.Task.Log {
 		return err
 	}
 
-	err = env.Source.Read(ctx, connector.Request{Task: task, Positions: positions, Follow: env.Follow}, out)
+	out.opened = true
+	if err = out.source().Read(ctx, request, out); err == nil {
+		err = out.finish(request.Positions)
+	} else {
+		out.recordStop(err)
+	}
 	if failure := out.queue.drain(); failure != nil {
 		return failure
 	}
-	out.saveIndexes()
+	for _, s := range out.streams {
+		s.saveIndexes()
+	}
 	return err
 }
 
-// positions reads the task's positions, and refuses any that belongs to something else.
-func (o *output) positions() ([]offsets.Position, error) {
-	positions, err := store.List[offsets.Position](o.env.State, offsets.PositionFolder(o.task.Name))
-	if err != nil {
-		return nil, err
+// reader is the part of a source that reads.
+type reader interface {
+	Read(context.Context, connector.Request, connector.Output) error
+}
+
+func (o *output) source() reader {
+	switch o.Request.Kind {
+	case ledger.Redrive:
+		return redrive{o}
+	case ledger.Purge:
+		return purge{o}
 	}
-	positions = slices.DeleteFunc(positions, func(p offsets.Position) bool { return p.Stream != "" && o.streams[p.Stream] == nil })
-	for _, p := range positions {
-		switch {
-		case p.Source != o.task.Identity:
-			return nil, connector.Fatalf(connector.PositionLost, "its position is one in %s, and the source is now %s", p.Source, o.task.Identity).
-				Hint("Point `source` back at the first.\n%s", connector.StartOver)
-		case p.Stream != "" && p.TopicID != o.streams[p.Stream].layout.TopicID:
-			return nil, connector.Fatalf(connector.PositionLost, "its position was stored for another topic").Hint(connector.StartOver)
+	return o.env.Source
+}
+
+// open pins the streams' layouts, starts the runs of a request, and reads the positions.
+func (o *output) open() (request connector.Request, err error) {
+	request = connector.Request{Task: o.Task, Follow: o.Follow, Trial: o.env.Trial, Lower: map[string]string{}, Delivered: o.delivered}
+	request.Task.Streams = nil
+	for _, described := range o.Task.Streams {
+		s, err := openStream(o, described)
+		if fatal := connector.AsFatal(err); fatal != nil {
+			err = o.env.Stop(described.Name, fatal)
+		} else if err == nil {
+			o.streams[s.Name], request.Task.Streams = s, append(request.Task.Streams, s.Stream)
+		}
+		if err != nil {
+			return request, err
 		}
 	}
-	return positions, nil
+	if len(o.streams) == 0 {
+		return request, nil
+	}
+	// In a transaction of their own, so that no reader meets a row before its schema.
+	if err := o.Flush(); err != nil {
+		return request, err
+	}
+	request.Fresh = o.Request.Kind == ledger.Reset
+	for name, s := range o.streams {
+		request.Fresh = request.Fresh && (s.requested || s.run.ID == "") // one that has never been read has nothing to lose
+		if s.requested && slices.Contains([]ledger.Kind{ledger.Reset, ledger.Backfill, ledger.Reconcile}, o.Request.Kind) {
+			request.Reread = append(request.Reread, name)
+		}
+		if s.Resumed {
+			request.Resumed = append(request.Resumed, name)
+		}
+		if err := s.checkRules(request.Lower); err != nil {
+			return request, err
+		}
+	}
+	request.Positions, err = o.positions(request.Fresh)
+	return request, err
 }

@@ -2,32 +2,41 @@ package ingest
 
 import (
 	"errors"
-	"fmt"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/index"
-	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/schema"
 )
 
 // take decides what becomes of each row that a writer holds.
 func (s *stream) take(c *commit, w *writer) error {
 	s.read.counts.Read += int64(len(w.rows) + len(w.rejects))
-	s.takeRejects(c, w)
+	decide := s.compare
+	switch w.unit.Reading {
+	case connector.Fetch, connector.Snapshot:
+		decide = s.compareFetched
+	case connector.Log:
+		decide = s.pass
+	}
 	const ahead = 32
-	data := w.data
+	data, rejects := w.data, w.rejects
 	for i := range w.rows {
-		if i%ahead == 0 {
+		for ; len(rejects) > 0 && rejects[0].after == i; rejects = rejects[1:] {
+			s.takeReject(c, w, rejects[0].Reject)
+		}
+		if i%ahead == 0 && s.index != nil {
 			for _, r := range w.rows[i:min(i+ahead, len(w.rows))] {
 				s.index.Warm(r.key)
 				s.held.winners.Warm(r.key)
 			}
 		}
 		r := &w.rows[i]
-		s.compare(c, w, r, data[:r.keySize+r.valueSize])
+		decide(c, w, r, data[:r.keySize+r.valueSize])
 		data = data[r.keySize+r.valueSize:]
+	}
+	for _, reject := range rejects {
+		s.takeReject(c, w, reject.Reject)
 	}
 	if w.firstDay <= w.lastDay {
 		s.run.Cover(w.firstDay, w.lastDay)
@@ -45,23 +54,56 @@ func (s *stream) take(c *commit, w *writer) error {
 	return err
 }
 
-// compare publishes a row at once if nothing that the read could still bring would make it a
-// step back: its key is new, or its version is higher. Any other change waits for the read's end.
+// pass publishes a log's change.
+func (s *stream) pass(c *commit, _ *writer, r *row, record []byte) {
+	s.publish(c, r, record, r.inserted)
+}
+
+// compareFetched decides at once, since the key will not come again.
+func (s *stream) compareFetched(c *commit, w *writer, r *row, record []byte) {
+	known, found := s.index.Get(r.key)
+	if w.unit.Whole && !s.partial {
+		s.markPresent(r.key, known)
+	}
+	switch {
+	case r.outside:
+	case r.entry.Content == known.Content:
+		s.read.counts.Unchanged++
+		s.supersede(c, w.dry, r)
+	case found && known.Rank > r.entry.Rank: // the log has said more since
+		s.read.counts.Unchanged++
+	case found && r.entry.Version < known.Version && !w.force:
+		s.read.counts.Older++
+	case s.partial:
+		s.send(c, r, record, true)
+	default:
+		s.mend(c, w.unit.Reread, r, record, known)
+	}
+}
+
+func (s *stream) markPresent(key index.Key, known index.Entry) {
+	if s.held.winners.Put(key, known); known.Content != index.Gone {
+		s.read.present++
+	}
+}
+
+// compare publishes a row at once if nothing that the read could still bring would make it a step back:
+// its key is new, or its version is higher. Any other change, and any in a re-read, waits for the read's end.
 func (s *stream) compare(c *commit, w *writer, r *row, record []byte) {
 	known, found := s.index.Get(r.key)
-	differs := r.entry.Content != known.Content
+	differs, again := r.entry.Content != known.Content, w.unit.Reading >= connector.Again
 	switch {
-	case differs && (!found || r.entry.Version > known.Version):
-		if s.publish(c, r, record, known); w.unit.Reading == connector.Again {
+	case differs && !w.unit.Reread && (!found || !again && r.entry.Version > known.Version):
+		if s.publish(c, r, record, known.Content == index.Gone); again {
 			s.held.winners.Put(r.key, r.entry) // so that a second row of this key is seen as a conflict
 		}
 		return
-	case differs && r.entry.Version < known.Version:
+	case differs && found && r.entry.Version < known.Version && !w.force:
 		s.read.counts.Older++
 		return
 	}
 	rival, contested := s.held.winners.Get(r.key)
-	if !contested && (w.unit.Reading == connector.First || w.unit.Reading == connector.Onward) {
+	if !contested && !again {
 		rival = known // it is an earlier line of this unit if it has the same rank
 	}
 	if rival.Rank == r.entry.Rank && rival.Content != r.entry.Content && rival.Content != index.Gone {
@@ -72,9 +114,10 @@ func (s *stream) compare(c *commit, w *writer, r *row, record []byte) {
 		s.held.winners.Put(r.key, r.entry)
 	}
 	switch {
+	case r.outside:
 	case !differs:
 		s.read.counts.Unchanged++
-		s.rejects.supersede(c, r)
+		s.supersede(c, w.dry, r)
 	case wins:
 		s.held.add(r, record)
 	default:
@@ -82,114 +125,44 @@ func (s *stream) compare(c *commit, w *writer, r *row, record []byte) {
 	}
 }
 
-func (s *stream) publish(c *commit, r *row, record []byte, known index.Entry) {
+func (s *stream) supersede(c *commit, dry bool, r *row) {
+	if !dry {
+		s.rejects.supersede(c, r)
+	}
+}
+
+// mend publishes a row that differs from the topic's. In a re-read it lists it, and if that is dry does no more.
+func (s *stream) mend(c *commit, reread bool, r *row, record []byte, known index.Entry) {
+	if reread {
+		if s.noteDifference(r, record, known); s.out.Request.Dry {
+			return
+		}
+	}
+	s.publish(c, r, record, known.Content == index.Gone)
+}
+
+func (s *stream) publish(c *commit, r *row, record []byte, isNew bool) {
+	if s.send(c, r, record, isNew); s.index == nil {
+		return
+	}
+	entry := r.entry
+	if entry.Content == index.Gone {
+		entry.Version = schema.NoVersion // as the index would read it from the tombstone
+	}
+	s.index.Put(r.key, entry)
+}
+
+func (s *stream) send(c *commit, r *row, record []byte, isNew bool) {
 	change := topic.Updated
 	if r.entry.Content == index.Gone {
 		change = topic.Deleted
-	} else if known.Content == index.Gone {
+		s.read.counts.Deleted++
+	} else if isNew {
 		change = topic.Created
 	}
 	c.Add(s.read.stamp, change, record[:r.keySize], record[r.keySize:], r.entry.Rank, r.line)
-	s.index.Put(r.key, r.entry)
 	s.rejects.supersede(c, r)
-	s.read.counts.Published++
-}
-
-// release publishes the held rows that won their key and are news. It may take many transactions,
-// which is safe: positions follow the last, and the index keeps a second try from repeating any.
-func (s *stream) release() error {
-	for s.held.rows > 0 {
-		err := s.out.queue.add(func(c *commit) error {
-			for s.held.rows > 0 && !c.full() && s.held.failure() == nil {
-				s.judge(c)
-			}
-			s.record(c)
-			return errors.Join(s.held.failure(), s.index.Err(), s.out.ctx.Err())
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return s.held.reset()
-}
-
-func (s *stream) judge(c *commit) {
-	r, record := s.held.next()
-	winner, _ := s.held.winners.Get(r.key)
-	known, _ := s.index.Get(r.key)
-	if s.read.renewed[known.Rank] {
-		known.Rank = 0 // had that unit still held the key, its row would be the winner
-	}
-	switch {
-	case r.entry.Content == known.Content:
-		s.read.counts.Unchanged++
-	case r.entry != winner || r.entry.Before(known):
-		s.read.counts.Older++
-	default:
-		s.publish(c, r, record, known)
-	}
-}
-
-// conflict counts, and names the first few of, the rows that differ from an earlier one
-// of their key in the same unit. With no version to order them, the key may be wrong.
-func (s *stream) conflict(c *commit, w *writer, r *row, key []byte) {
-	if s.Rules.Schema.Version != "" || w.unit.Reading == connector.Witness || r.entry.Content == index.Gone {
-		return
-	}
-	s.read.counts.Conflicts++
-	const named = 3
-	if w.noted++; w.noted > named {
-		return
-	}
-	decoder, err := s.layout.NewDecoder()
-	if err == nil {
-		key, _ = decoder.Key(&kgo.Record{Key: key}) // the stream's own encoder made it
-	}
-	message := fmt.Sprintf("%s:%d: %s is on an earlier line too, with other values; the later line wins\n"+
-		"  If these are different rows, add a column to `key`. If one is newer, name its column in `version`.",
-		w.unit.Name, r.line, s.Rules.Schema.KeyText(key))
-	c.after = append(c.after, func() { s.out.env.Tally.Note(s.Name, message) })
-}
-
-// closeUnit records how a unit ended.
-func (s *stream) closeUnit(c *commit, w *writer) {
-	refusal := ledger.Reject{Stream: s.Name, Stage: ledger.WholeUnit, File: w.unit.Name, Rank: w.unit.Rank, Run: s.run.ID}
-	whole := w.refusal == nil && w.outcome != connector.Repeat && (w.unit.Reading == connector.Again || w.unit.Reading == connector.Witness)
-	s.read.renewed[w.unit.Rank] = whole
-	switch {
-	case w.unit.Reading == connector.Witness:
-	case w.refusal != nil:
-		refusal.Reason = w.refusal.Error()
-		s.rejects.add(c, refusal, s.run.ID)
-		s.read.counts.Refused++
-		c.after = append(c.after, func() { s.out.env.Tally.Note(s.Name, refusal.String()) })
-	default:
-		if s.rejects.clear(c, refusal.ID()); whole {
-			s.rejects.clearStale(c, w.unit.Rank, s.run.ID)
-		}
-		if w.outcome == connector.Repeat {
-			s.read.counts.Repeats++
-		}
-	}
-}
-
-func (s *stream) takeRejects(c *commit, w *writer) {
-	for _, reject := range w.rejects {
-		if reject.Key == nil {
-			continue
-		}
-		// A rejected row counts as present: no lower unit's row takes the place of the one that this unit gave.
-		key := index.KeyOf(reject.Key)
-		rival, contested := s.held.winners.Get(key)
-		if known, found := s.index.Get(key); found && known.Rank == reject.Rank && (!contested || rival.Before(known)) {
-			s.held.winners.Put(key, known)
-		}
-	}
-	if rejects := w.rejects; len(rejects) > 0 && w.unit.Reading != connector.Witness {
-		for _, reject := range rejects {
-			s.rejects.add(c, reject, s.run.ID)
-		}
-		s.read.counts.Rejected += int64(len(rejects))
-		c.after = append(c.after, func() { s.out.env.Tally.NoteRejects(s.Name, rejects) })
+	if s.read.counts.Published++; s.recall != nil {
+		s.recall.note(r, record)
 	}
 }

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -13,65 +14,82 @@ import (
 
 // output is one attempt's connector.Output.
 type output struct {
+	Job
 	ctx     context.Context
 	env     Env
-	task    connector.Task
 	queue   *queue
 	streams map[string]*stream
 	writers []*writer // open, or closed with something left to record
-	reading int       // streams with a read under way; the task has a turn while there are any
+	holders []*stream // whose reads hold rows
+	heavy   int       // reads that are not only of a log; the task has a turn while there are any
+	// withNext are records that may only commit once the source has taken up its positions.
+	withNext []topic.Record
+	opened   bool // the source has been called
 }
 
-func (o *output) Begin(unit connector.Unit) (connector.Writer, error) {
+func (o *output) Begin(unit connector.Unit) (connector.Writer, error) { return o.begin(unit) }
+
+func (o *output) begin(unit connector.Unit) (*writer, error) {
 	s := o.streams[unit.Stream]
 	if s == nil {
 		return nil, fmt.Errorf("the source began a unit of %q, which is no stream of its task", unit.Stream)
 	}
-	if err := o.beginRead(s); err != nil {
+	if err := s.beginRead(unit); err != nil {
 		return nil, err
+	}
+	if unit.Reading != connector.Log && !s.read.heavy {
+		if o.heavy == 0 && !o.Task.Log { // a log cannot wait
+			select {
+			case o.env.Turns <- struct{}{}:
+			case <-o.ctx.Done():
+				return nil, context.Cause(o.ctx)
+			}
+		}
+		o.heavy, s.read.heavy = o.heavy+1, true
+	}
+	if unit.Reading == connector.Snapshot {
+		if err := s.beginSnapshot(unit); err != nil {
+			return nil, err
+		}
 	}
 	w := newWriter(s, unit)
 	o.writers = append(o.writers, w)
 	return w, nil
 }
 
-func (o *output) beginRead(s *stream) error {
-	if s.read != nil {
-		return nil
-	}
-	if o.reading == 0 {
-		select {
-		case o.env.Turns <- struct{}{}:
-		case <-o.ctx.Done():
-			return context.Cause(o.ctx)
-		}
-	}
-	o.reading++
-	return s.beginRead()
-}
-
 func (o *output) Advance(positions ...offsets.Position) error {
 	for _, w := range o.writers {
 		if refused := w.vet(); refused != nil {
+			refused.Stream = w.stream.Name
 			return refused
 		}
 	}
 	for _, w := range o.writers {
-		if err := w.stream.prepare(w); err != nil {
-			return err
+		if w.unit.Reading != connector.Log && len(w.rows)+len(w.rejects) > 0 {
+			if err := w.stream.openIndex(); err != nil {
+				return err
+			}
 		}
 	}
 	if err := context.Cause(o.ctx); err != nil {
 		return err
 	}
 	return o.queue.add(func(c *commit) error {
-		for _, w := range o.writers {
-			if err := w.stream.take(c, w); err != nil {
-				return err
-			}
+		if o.opened {
+			c.put(o.withNext...)
+			o.withNext = nil
 		}
 		for _, w := range o.writers {
-			w.stream.record(c)
+			if len(w.rows)+len(w.rejects) == 0 && !w.ended {
+				continue
+			}
+			s := w.stream
+			if err := s.take(c, w); err != nil {
+				return err
+			}
+			if s.record(c); s.holding() && !slices.Contains(o.holders, s) {
+				o.holders = append(o.holders, s)
+			}
 		}
 		o.writers = slices.DeleteFunc(o.writers, (*writer).retire)
 		for _, position := range positions {
@@ -81,28 +99,27 @@ func (o *output) Advance(positions ...offsets.Position) error {
 	})
 }
 
-// place puts a position in the commit, unless rows that it covers are still held.
-func (o *output) place(c *commit, position offsets.Position) {
-	for _, s := range o.streams {
-		if (position.Stream == "" || position.Stream == s.Name) && s.holding() {
-			s.read.parked[position.StoredAs(o.task.Name)] = position
-			return
-		}
-	}
-	if position.Source = o.task.Identity; position.Stream != "" {
-		position.TopicID = o.streams[position.Stream].layout.TopicID
-	}
-	record := topic.Record{Topic: o.env.Cluster.StateTopic(), Key: position.StoredAs(o.task.Name), Value: offsets.Seal(position)}
-	if _, again := c.places[[2]string{record.Topic, record.Key}]; !again {
-		c.positions = append(c.positions, record.Key)
-	}
-	c.put(record)
+func (o *output) AfterCommit(then func()) error {
+	return o.queue.add(func(c *commit) error {
+		c.after = append(c.after, then)
+		return nil
+	})
+}
+
+func (o *output) Flush() error { return o.queue.drain() }
+
+// write commits records of the engine's own.
+func (o *output) write(records ...topic.Record) error {
+	return o.queue.add(func(c *commit) error {
+		c.put(records...)
+		return nil
+	})
 }
 
 func (o *output) Holding(stream string) bool { return o.streams[stream].holding() }
 
-func (o *output) Settle(stream string, positions ...offsets.Position) error {
-	s := o.streams[stream]
+func (o *output) Settle(name string, positions ...offsets.Position) error {
+	s := o.streams[name]
 	if s.read == nil {
 		return o.Advance(positions...)
 	}
@@ -112,22 +129,32 @@ func (o *output) Settle(stream string, positions ...offsets.Position) error {
 	if err := o.Advance(); err != nil {
 		return err
 	}
-	if err := s.release(); err != nil {
+	if err := s.settle(); err != nil {
 		return err
 	}
+	o.holders = slices.DeleteFunc(o.holders, func(holder *stream) bool { return holder == s })
+	read := s.read
 	err := o.queue.add(func(c *commit) error {
-		parked := s.read.parked
-		s.endRead(c)
-		for _, position := range parked {
+		for _, position := range read.parked {
 			o.place(c, position)
 		}
 		for _, position := range positions {
 			o.place(c, position)
 		}
+		s.endRead(c)
 		return nil
 	})
-	if o.reading--; o.reading == 0 {
+	if !read.heavy {
+		return err
+	}
+	if o.heavy--; o.heavy == 0 && !o.Task.Log {
 		<-o.env.Turns
+	}
+	if err == nil && o.Task.Log { // a log needs no index
+		if err = o.Flush(); err == nil {
+			s.saveIndexes()
+			s.closeIndex()
+		}
 	}
 	return err
 }
@@ -138,27 +165,55 @@ func (o *output) Expect(stream string, size int64) {
 
 func (o *output) Warn(stream, message string) { o.env.Tally.Note(stream, message) }
 
-// saveIndexes may be called once the queue is drained, since rows enter an index only inside queue.add.
-func (o *output) saveIndexes() {
+// finish ends a job whose source has returned without an error.
+func (o *output) finish(positions []offsets.Position) error {
+	if err := o.Advance(); err != nil {
+		return err
+	}
+	if o.Request.Kind == ledger.Reset {
+		if err := o.restamp(positions); err != nil {
+			return err
+		}
+	}
 	for _, s := range o.streams {
-		if s.index == nil {
+		if !s.requested {
 			continue
 		}
-		if err := s.index.Save(o.queue.publisher.Ends(s.layout.Topic)); err != nil {
-			o.env.Tally.Log.Warn("the index was not saved, so the next start reads it from the topic: "+err.Error(), "stream", s.Name)
+		if s.run.End(); o.Request.Dry {
+			s.run.Outcome = ledger.Compared
 		}
+		if err := o.write(s.run.Records(o.env.Cluster.Names)...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// recordStop brings the unfinished runs up to date, with why the attempt failed if it did.
+// A run that only follows a log has no end of its own, and so ends here.
+func (o *output) recordStop(cause error) {
+	fatal := connector.AsFatal(cause)
+	for _, s := range o.streams {
+		if s.run.Outcome != ledger.Running || s.read == nil && !s.requested {
+			continue
+		}
+		switch failed := o.ctx.Err() == nil && !errors.Is(cause, connector.ErrRedescribe); {
+		case failed && (fatal == nil || fatal.Stream == "" || fatal.Stream == s.Name):
+			s.run.Error = cause.Error()
+		case !s.requested && !s.read.heavy:
+			s.run.End()
+		}
+		_ = o.write(s.run.Records(o.env.Cluster.Names)...) // Run drains the queue next
 	}
 }
 
 func (o *output) close() {
 	_ = o.queue.drain() // Run has reported any failure
 	o.queue.close()
-	if o.reading > 0 {
+	if o.heavy > 0 && !o.Task.Log {
 		<-o.env.Turns
 	}
 	for _, s := range o.streams {
-		if s != nil {
-			s.close()
-		}
+		s.close()
 	}
 }

@@ -22,7 +22,7 @@ const restAfter = 5 * time.Second
 type commit struct {
 	topic.Batch
 	places    map[[2]string]int // in Records, by topic and key
-	positions []string          // the keys of those records that are positions
+	positions map[string][]byte // those records that are positions
 	after     []func()          // called once it is committed
 }
 
@@ -38,6 +38,11 @@ func (c *commit) put(records ...topic.Record) {
 	}
 }
 
+func (c *commit) putPosition(record topic.Record) {
+	c.positions[record.Key] = record.Value
+	c.put(record)
+}
+
 func (c *commit) empty() bool {
 	records, _ := c.Size()
 	return records == 0 && len(c.after) == 0
@@ -48,7 +53,7 @@ func (c *commit) full() bool {
 	return records >= batchRecords || bytes >= batchBytes
 }
 
-func newCommit() *commit { return &commit{places: map[[2]string]int{}} }
+func newCommit() *commit { return &commit{places: map[[2]string]int{}, positions: map[string][]byte{}} }
 
 // queue commits one batch while the source fills the next. A batch leaves as soon as
 // the last is done, so batches are small when the source is idle and full when it is not.
@@ -122,6 +127,7 @@ func (q *queue) run(ctx context.Context, stop context.CancelCauseFunc) {
 				return
 			}
 			idle.Reset(restAfter)
+			q.publisher.AwaitMarkers(ctx)
 		case <-idle.C:
 			q.publisher.Rest()
 			spare = newCommit()
@@ -157,14 +163,16 @@ func (q *queue) run(ctx context.Context, stop context.CancelCauseFunc) {
 
 func (q *queue) commit(ctx context.Context, c *commit) error {
 	state := q.env.Cluster.StateTopic()
-	for _, key := range c.positions {
+	for key, sealed := range c.positions {
 		previous, ours := q.stored[key]
 		if !ours {
-			previous = q.env.State.Sealed(key)
+			// A first position stands in for its own predecessor, and so does one that follows a damaged one.
+			if previous = q.env.State.Sealed(key); !offsets.Intact(previous) {
+				previous = sealed
+			}
 		}
-		if q.stored[key] = c.Records[c.places[[2]string{state, key}]].Value; previous != nil {
-			c.put(topic.Record{Topic: state, Key: offsets.Previous(key), Value: previous})
-		}
+		q.stored[key] = sealed
+		c.put(topic.Record{Topic: state, Key: offsets.Previous(key), Value: previous})
 	}
 	if records, _ := c.Size(); records > 0 {
 		if err := q.publisher.Commit(ctx, &c.Batch); err != nil {
@@ -176,6 +184,7 @@ func (q *queue) commit(ctx context.Context, c *commit) error {
 	}
 	c.Reset()
 	clear(c.places)
-	c.positions, c.after = nil, nil
+	clear(c.positions)
+	c.after = nil
 	return nil
 }

@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/zeebo/xxh3"
@@ -60,15 +61,18 @@ func loadRejects(ctx context.Context, cluster *topic.Cluster, stream string) (*o
 	return r, err
 }
 
-func (r *openRejects) add(c *commit, reject ledger.Reject, run string) {
+// add tells whether the reject is new.
+func (r *openRejects) add(c *commit, reject ledger.Reject, run string) bool {
 	open := summarize(reject)
 	earlier := r.byID[open.id]
-	if earlier == nil || earlier.digest != open.digest {
+	isNew := earlier == nil || earlier.digest != open.digest || earlier.order != open.order
+	if isNew {
 		c.put(reject.Record(r.names))
 	}
 	open.lastMet = run
 	r.forget(earlier)
 	r.remember(open)
+	return isNew
 }
 
 // supersede clears the rejects of a key for which a newer row has got through.
@@ -78,7 +82,7 @@ func (r *openRejects) supersede(c *commit, newer *row) {
 	}
 	for _, open := range slices.Clone(r.byKey[newer.key]) {
 		order := open.order
-		if order.Version == schema.NoVersion { // its version may be what was wrong with it
+		if order.Version == schema.NoVersion || newer.entry.Content == index.Gone { // its version may be what was wrong with it
 			order.Version = newer.entry.Version
 		}
 		if order.Before(newer.entry) || !newer.entry.Before(order) && open.line <= newer.line {
@@ -87,11 +91,17 @@ func (r *openRejects) supersede(c *commit, newer *row) {
 	}
 }
 
-// clearStale clears the rejects of a unit that a run has read whole without meeting them.
-func (r *openRejects) clearStale(c *commit, rank uint32, run string) {
-	for open := range r.byRank[rank] {
-		if open.lastMet != run {
-			r.clear(c, open.id)
+// clearStale clears the rejects of some ranks, which a run has read whole without meeting them.
+func (r *openRejects) clearStale(c *commit, lowest, highest uint32, run string) {
+	ranks := []uint32{highest}
+	if lowest < highest {
+		ranks = slices.DeleteFunc(slices.Collect(maps.Keys(r.byRank)), func(rank uint32) bool { return rank < lowest || rank > highest })
+	}
+	for _, rank := range ranks {
+		for open := range r.byRank[rank] {
+			if open.lastMet != run || run == "" {
+				r.clear(c, open.id)
+			}
 		}
 	}
 }

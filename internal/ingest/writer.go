@@ -27,6 +27,8 @@ type row struct {
 	entry              index.Entry
 	line               int64
 	keySize, valueSize int32
+	inserted           bool // a log says that its key is new
+	outside            bool // of the days that a backfill covers
 }
 
 // writer is a connector.Writer. Nothing that it holds has touched the index, so its unit can still be refused.
@@ -37,18 +39,29 @@ type writer struct {
 	builder *schema.Builder
 	encoder *topic.Encoder
 
-	rejects           []ledger.Reject
-	rejectBytes       int
-	doubt             *ledger.Reject // one that puts the whole unit in doubt
-	firstDay, lastDay int64
-	occurrences       *index.Table // under `key: content`, how often each content has come up
-	keys              uint64
-	valid             int64
-	noted             int // conflicts that the user was told of
+	dry, force bool // in a re-read that only compares, or that takes the source as truth
+
+	rejects                    []placedReject
+	rejectBytes                int
+	doubt                      *ledger.Reject // one that puts the whole unit in doubt
+	firstDay, lastDay          int64
+	occurrences                *index.Table // under `key: content`, how often each content has come up
+	keys                       uint64
+	valid                      int64
+	keyless                    bool // some reject had no key
+	toldRejects, toldConflicts int
+
+	pending map[index.Key]pendingRow  // for Last
+	mapped  struct{ rows, bytes int } // into pending
 
 	ended   bool
 	outcome connector.Outcome
 	refusal *connector.Refused
+}
+
+type placedReject struct {
+	ledger.Reject
+	after int // so many of the chunk's rows
 }
 
 func newWriter(s *stream, unit connector.Unit) *writer {
@@ -59,10 +72,9 @@ func newWriter(s *stream, unit connector.Unit) *writer {
 	if w.chunk, _ = chunks.Get().(*chunk); s.Rules.ByContent {
 		w.occurrences = index.NewScratch(s.folder)
 	}
-	const listed = 10
-	if len(s.run.Units) < listed && !slices.Contains(s.run.Units, unit.Name) {
-		s.run.Units = append(s.run.Units, unit.Name)
-	}
+	w.dry, w.force = unit.Reread && s.out.Request.Dry, unit.Reread && s.out.Request.Force
+	// Beside a log, whose order decides, a version does not. And a comparison lists a table's row even if it is older.
+	w.force = w.force || unit.Reading == connector.Snapshot || w.dry && unit.Reading == connector.Fetch
 	return w
 }
 
@@ -86,7 +98,7 @@ func (w *writer) Put(op connector.Op, at connector.Origin) bool {
 	w.data = w.encoder.AppendKey(w.data, fields)
 	r := row{key: index.KeyOf(w.data[start:]), line: at.Line, keySize: int32(len(w.data) - start)}
 	r.entry = index.Entry{Content: index.Gone, Version: s.VersionOf(fields), Rank: w.unit.Rank}
-	if op == connector.Upsert {
+	if r.inserted = op == connector.Insert; op != connector.Delete {
 		r.entry.Content, w.data = s.Content(fields), w.encoder.AppendValue(w.data, fields)
 	}
 	if size := len(w.data) - start; size > w.stream.maxRow {
@@ -95,13 +107,18 @@ func (w *writer) Put(op connector.Op, at connector.Origin) bool {
 		return false
 	}
 	r.valueSize = int32(len(w.data)-start) - r.keySize
+	day, dated := s.DayOf(fields)
+	if r.outside = w.isOutside(day, dated); dated && !r.outside {
+		w.firstDay, w.lastDay = min(w.firstDay, day), max(w.lastDay, day)
+	}
 	w.rows = append(w.rows, r)
 	w.keys += r.key.High
 	w.valid++
-	if day, dated := s.DayOf(fields); dated {
-		w.firstDay, w.lastDay = min(w.firstDay, day), max(w.lastDay, day)
-	}
 	return true
+}
+
+func (w *writer) isOutside(day int64, dated bool) bool {
+	return w.unit.Reread && w.stream.out.Request.FirstDay != "" && (!dated || day < w.stream.firstDay || day > w.stream.lastDay)
 }
 
 // number gives a row its content key, which counts the equal rows before it.
@@ -127,6 +144,15 @@ func (w *writer) tooLarge(fields schema.Fields, size int) *schema.Invalid {
 }
 
 func (w *writer) reject(fields schema.Fields, invalid *schema.Invalid, at connector.Origin) {
+	reject := w.describe(fields, invalid, at)
+	w.rejects, w.rejectBytes = append(w.rejects, placedReject{reject, len(w.rows)}), w.rejectBytes+3*len(reject.Raw)
+	if invalid.Spreads && w.doubt == nil {
+		w.doubt = &reject
+	}
+}
+
+// describe makes a reject of the row in the builder.
+func (w *writer) describe(fields schema.Fields, invalid *schema.Invalid, at connector.Origin) ledger.Reject {
 	s := w.stream.Rules.Schema
 	reject := ledger.Reject{
 		Stream: w.stream.Name, Stage: ledger.AtSource, File: w.unit.Name, Line: at.Line, Rank: w.unit.Rank,
@@ -135,6 +161,7 @@ func (w *writer) reject(fields schema.Fields, invalid *schema.Invalid, at connec
 	if at.Raw != nil {
 		reject.SetRaw(at.Raw())
 	}
+	reject.SetRow(w.builder.Save())
 	const longestKey = 4 << 10
 	if !slices.ContainsFunc(s.KeyColumns, func(i int) bool { return fields[i] == nil }) {
 		if key := w.encoder.AppendKey(nil, fields); len(key) <= longestKey {
@@ -144,9 +171,7 @@ func (w *writer) reject(fields schema.Fields, invalid *schema.Invalid, at connec
 	if version := s.VersionOf(fields); version != schema.NoVersion {
 		reject.Version = &version
 	}
-	if w.rejects, w.rejectBytes = append(w.rejects, reject), w.rejectBytes+len(reject.Raw); invalid.Spreads && w.doubt == nil {
-		w.doubt = &reject
-	}
+	return reject
 }
 
 func (w *writer) Full() bool {
@@ -168,7 +193,7 @@ func (w *writer) Refuse(why *connector.Refused) {
 
 // vet refuses the unit if its rejects show that it is being read wrongly.
 func (w *writer) vet() *connector.Refused {
-	if len(w.rejects) == 0 || w.unit.Reading == connector.Witness {
+	if len(w.rejects) == 0 || w.unit.Reading == connector.Witness || w.dry {
 		return nil
 	}
 	const next = "Mend it or the stream's columns, and it is read again."
@@ -176,7 +201,7 @@ func (w *writer) vet() *connector.Refused {
 	switch total := rejected + int64(len(w.rows)); {
 	case w.doubt != nil:
 		return &connector.Refused{Reason: "has numbers that can be read in two ways: " + w.doubt.String(), Next: next}
-	case w.valid == 0 && w.unit.Reading != connector.Onward:
+	case w.valid == 0 && (w.unit.Reading == connector.First || w.unit.Reading == connector.Again):
 		return &connector.Refused{Reason: "has no valid row: " + first.String(), Next: next}
 	case rejected > w.stream.Tolerance.Of(total):
 		return &connector.Refused{
@@ -188,6 +213,11 @@ func (w *writer) vet() *connector.Refused {
 }
 
 func (w *writer) drop() {
+	if w.unit.Reading == connector.Log && cap(w.data) > 64<<10 && len(w.stream.out.writers) > 4 { // a log has a writer for each of its tables
+		chunks.Put(&chunk{w.data[:0], w.rows[:0]})
+		w.chunk = new(chunk)
+	}
+	w.pending, w.mapped.rows, w.mapped.bytes = nil, 0, 0
 	w.data, w.rows, w.rejects, w.rejectBytes, w.doubt = w.data[:0], w.rows[:0], nil, 0, nil
 	w.firstDay, w.lastDay = math.MaxInt64, math.MinInt64
 }

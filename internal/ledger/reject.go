@@ -13,6 +13,7 @@ import (
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets"
 	"github.com/pawl/pawl/offsets/store"
+	"github.com/pawl/pawl/schema"
 )
 
 // Stage is where a reject was set aside.
@@ -42,6 +43,8 @@ type Reject struct {
 	Run    string    `json:"run,omitempty"`
 	Time   time.Time `json:"time"`
 
+	// Row is what `redrive` validates again, if that could be kept.
+	Row *schema.Saved `json:"row,omitempty"`
 	// Key is the row's record key, if that much was sound, and Version and Rank are its order.
 	Key     []byte `json:"key,omitempty"`
 	Version *int64 `json:"version,omitempty"`
@@ -59,10 +62,26 @@ func (r *Reject) SetRaw(raw string) {
 	r.Raw, r.Cut = strings.ToValidUTF8(raw[:min(len(raw), maxRaw)], "\ufffd"), len(raw) > maxRaw
 }
 
+// SetRow keeps the row for `redrive`, unless that would make the reject too large to store.
+func (r *Reject) SetRow(row *schema.Saved) {
+	const maxRow = 512 << 10
+	if row != nil && len(offsets.Seal(row)) <= maxRow {
+		r.Row = row
+	}
+}
+
+// UnitName finds the name of the unit that a stream's rows of some rank came from, or returns "".
+func UnitName(state *store.Store, layout *topic.Layout, rank uint32) string {
+	unit, _, _ := store.Get[offsets.Position](state, offsets.Position{Stream: layout.Stream, Key: offsets.UnitKey(rank)}.StoredAs(layout.Task))
+	return unit.Label
+}
+
 // ID is the reject's key in the rejects topic. The same fault, met again, has the same one.
 func (r *Reject) ID() string {
 	switch {
-	case r.Stage != AtDestination:
+	case r.Stage == AtSource && r.Line == 0 && r.Key == nil:
+		return fmt.Sprintf("%s/%s/%x", r.Stream, r.Stage, xxh3.HashString128(r.Reason+r.Raw).Bytes())
+	case r.Stage == WholeUnit || r.Stage == AtSource && r.Line > 0:
 		return fmt.Sprintf("%s/%s/%d/%d", r.Stream, r.Stage, r.Rank, r.Line)
 	case r.Key == nil:
 		return fmt.Sprintf("%s/%s/%d@%d", r.Stream, r.Stage, r.Partition, r.Offset)
@@ -72,7 +91,7 @@ func (r *Reject) ID() string {
 
 // Record stores the reject.
 func (r Reject) Record(names topic.Names) topic.Record {
-	r.Time = time.Now().UTC().Truncate(time.Millisecond)
+	r.Time = now()
 	return topic.Record{Topic: names.RejectsTopic(), Key: r.ID(), Value: offsets.Seal(r)}
 }
 

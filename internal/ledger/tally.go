@@ -21,6 +21,7 @@ type Totals struct {
 	Corrected int64 `json:"corrected"`
 	// Undelivered is how many of the rejects that the destination made while this process ran are still open.
 	Undelivered int64    `json:"undelivered"`
+	Incidents   int64    `json:"incidents"`       // that it opened without stopping
 	Notes       []string `json:"notes,omitempty"` // the first few things that need a look
 	Error       string   `json:"error,omitempty"` // why the stream stopped
 
@@ -31,7 +32,9 @@ type Totals struct {
 type Progress struct{ Done, Total int64 }
 
 // NeedsLook tells whether the stream met something that its owner should see.
-func (t Totals) NeedsLook() bool { return t.Rejected+t.Refused+t.Conflicts+t.Undelivered > 0 }
+func (t Totals) NeedsLook() bool {
+	return t.Rejected+t.Refused+t.Conflicts+t.Undelivered+t.Incidents > 0
+}
 
 // Since is the counts that have been added since an earlier copy.
 func (t Totals) Since(earlier Totals) Totals {
@@ -89,6 +92,12 @@ func (t *Tally) Fail(stream string, err error) {
 	if !repeated { // by another lane, or by the other loop
 		t.Log.Error(err.Error(), "stream", stream)
 	}
+}
+
+// Failed tells whether a stream has stopped.
+func (t *Tally) Failed(stream string) (failed bool) {
+	t.Update(stream, func(totals *Totals) { failed = totals.Error != "" })
+	return failed
 }
 
 // Totals copies the totals, in the order in which the streams were first named.

@@ -23,7 +23,7 @@ func (n *node) decode(into reflect.Value, literal bool) error {
 		*target = n
 		return nil
 	case *connector.Secret:
-		*target = connector.NewSecret(n.text, n.file.folder)
+		*target, n.secret = connector.NewSecret(n.text, n.file.folder), true
 		if n.kind == nothing {
 			*target = connector.Secret{}
 		}
@@ -112,7 +112,7 @@ func (n *node) decodeList(into reflect.Value, literal bool) error {
 func setScalar(into reflect.Value, text string) error {
 	switch {
 	case into.Type() == reflect.TypeFor[time.Duration]():
-		duration, err := parseDuration(text)
+		duration, err := ParseDuration(text)
 		into.SetInt(int64(duration))
 		return err
 	case into.Kind() == reflect.String:
@@ -141,7 +141,8 @@ func setScalar(into reflect.Value, text string) error {
 
 var wholeDays = regexp.MustCompile(`^(\d{1,5})d$`)
 
-func parseDuration(text string) (time.Duration, error) {
+// ParseDuration reads a length of time, which may be in days.
+func ParseDuration(text string) (time.Duration, error) {
 	if days := wholeDays.FindStringSubmatch(text); days != nil {
 		count, _ := strconv.Atoi(days[1])
 		return time.Duration(count) * 24 * time.Hour, nil

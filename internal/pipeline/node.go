@@ -9,9 +9,12 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
+	"github.com/goccy/go-yaml/token"
 
 	"github.com/pawl/pawl/schema"
+	"github.com/pawl/pawl/schema/jsonscan"
 )
 
 // Limits, far above any real pipeline file.
@@ -56,7 +59,8 @@ type node struct {
 	text     string
 	children []*node
 
-	decoded bool     // something has read it
+	decoded bool // something has read it
+	secret  bool
 	offered []string // of a mapping, the keys that anything asked it for
 }
 
@@ -68,7 +72,7 @@ type file struct {
 
 func (f *file) parse(content []byte) (*node, error) {
 	root := &node{file: f, line: 1}
-	tree, err := parser.ParseBytes(content, 0)
+	tree, err := parser.Parse(joinColons(lexer.Tokenize(string(content))), 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok { // its own text would quote nearby lines, passwords included
 		root.line = syntax.GetToken().Position.Line
 		return nil, root.Blame(fmt.Errorf("this is not valid YAML: %s\n  Indent with spaces, and inside { } or [ ] put quotes around a value that has a comma, a bracket or a ${…}", syntax.GetMessage()))
@@ -80,6 +84,22 @@ func (f *file) parse(content []byte) (*node, error) {
 		return nil, root.Blame(errors.New("a pipeline file holds one YAML document, with `name` and `streams`"))
 	}
 	return root, f.fill(root, documents[0].Body, 0)
+}
+
+// joinColons undoes the lexer's cut at a colon that no space follows, which it makes in {brokers: [localhost:9092]}.
+func joinColons(tokens token.Tokens) (joined token.Tokens) {
+	plain := func(t *token.Token) bool { return t.Indicator == token.NotIndicator }
+	for i := 0; i < len(tokens); i++ {
+		t := tokens[i]
+		if last := len(joined) - 1; t.Type == token.MappingValueType && last >= 0 && i+1 < len(tokens) && plain(joined[last]) && plain(tokens[i+1]) &&
+			strings.HasPrefix(tokens[i+1].Origin, tokens[i+1].Value) && tokens[i+1].Position.Line == t.Position.Line {
+			i++
+			joined[last].Type, joined[last].Value = token.StringType, joined[last].Value+":"+tokens[i].Value
+			continue
+		}
+		joined.Add(t)
+	}
+	return joined
 }
 
 func (f *file) fill(n *node, from ast.Node, depth int) error {
@@ -202,6 +222,28 @@ func (n *node) unknown() (meant string, err error) {
 		return "", child.Blame(fmt.Errorf("there is no such setting; those here are %s", strings.Join(slices.Compact(slices.Sorted(slices.Values(n.offered))), ", ")))
 	}
 	return "", nil
+}
+
+// appendJSON spells the value as the file has it, with ${…} unresolved and without secrets.
+func (n *node) appendJSON(dst []byte) []byte {
+	switch {
+	case n.secret:
+		return append(dst, `"[secret]"`...)
+	case n.kind == scalar || n.kind == nothing:
+		return jsonscan.AppendString(dst, []byte(n.text))
+	}
+	brackets := map[nodeKind]string{list: "[]", mapping: "{}"}[n.kind]
+	dst = append(dst, brackets[0])
+	for i, child := range n.children {
+		if i > 0 {
+			dst = append(dst, ',')
+		}
+		if n.kind == mapping {
+			dst = append(jsonscan.AppendString(dst, []byte(child.key)), ':')
+		}
+		dst = child.appendJSON(dst)
+	}
+	return append(dst, brackets[1])
 }
 
 // nearest finds the name that is the fewest edits away, if those are few.

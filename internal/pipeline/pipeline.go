@@ -25,13 +25,19 @@ import (
 
 // Pipeline is a checked pipeline file.
 type Pipeline struct {
-	Path     string
-	Name     string
-	Kafka    topic.Settings   // without brokers if the file has no `kafka`
-	Source   connector.Source // or nil
-	Sink     connector.Sink   // or nil
-	Streams  []Stream
+	Path    string
+	Name    string
+	Kafka   topic.Settings   // without brokers if the file has no `kafka`
+	Source  connector.Source // or nil
+	Sink    connector.Sink   // or nil
+	Streams []Stream
+	// Only, if not nil, names the streams or the items of `streams` that a command is for.
+	Only     []string
 	RetryFor time.Duration // how long `run --once` puts up with a transient error
+	// Heal says that a damaged position is replaced by the one before it, unasked.
+	Heal bool
+
+	reconcile Reconcile // for streams that have none of their own
 }
 
 // Load reads a pipeline file, and connects to nothing. Its errors are of type *Error.
@@ -92,12 +98,18 @@ func build(root *node, drivers []connector.Driver) (*Pipeline, error) {
 		Defaults    *node          `yaml:"defaults"`
 		Streams     *node          `yaml:"streams"`
 		RetryFor    time.Duration  `yaml:"retry_for"`
+		Reconcile   Reconcile      `yaml:"reconcile"`
+		Heal        struct {
+			Mode string `yaml:"mode"`
+		} `yaml:"heal"`
 	}{Kafka: topic.DefaultSettings(), RetryFor: 30 * time.Second}
 	if err := root.Decode(&top); err != nil {
 		return nil, err
 	}
-	p := &Pipeline{Name: top.Name, Kafka: top.Kafka, RetryFor: top.RetryFor}
+	p := &Pipeline{Name: top.Name, Kafka: top.Kafka, RetryFor: top.RetryFor, Heal: top.Heal.Mode != "off", reconcile: top.Reconcile}
 	switch {
+	case !slices.Contains([]string{"", "auto_safe", "auto", "off"}, top.Heal.Mode):
+		return nil, root.Blame(errors.New("choose from auto_safe, auto, off"), "heal", "mode")
 	case top.Name == "":
 		return nil, root.Blame(errors.New("give the pipeline a name, as in `name: shop`"), "name")
 	case !namePattern.MatchString(top.Name):
@@ -125,6 +137,11 @@ func build(root *node, drivers []connector.Driver) (*Pipeline, error) {
 	}
 	if top.Destination != nil {
 		err = p.openSink(top.Destination, drivers)
+	}
+	for i, stream := range p.Streams {
+		pinned := &node{kind: mapping, children: []*node{top.Source, top.Destination, stream.settings}}
+		pinned.children = slices.DeleteFunc(pinned.children, func(n *node) bool { return n == nil })
+		p.Streams[i].Config = string(pinned.appendJSON(nil))
 	}
 	return p, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/ledger"
@@ -21,6 +22,26 @@ type Stream struct {
 	Mode       string           `yaml:"mode"`
 	HashKey    connector.Secret `yaml:"hash_key"`
 	MaxRejects ledger.Tolerance `yaml:"max_rejects"`
+	From       string           `yaml:"from"`
+	Purge      string           `yaml:"purge"`
+	Reconcile  Reconcile        `yaml:"reconcile"`
+	// Config is the stream's settings, and its source's and destination's, as JSON without secrets.
+	Config string
+
+	settings *node
+}
+
+// Reconcile is a stream's `reconcile`.
+type Reconcile struct {
+	Every time.Duration `yaml:"every"` // 0: only on request
+}
+
+// Place is the topic and the table of one of the entry's streams. Table is as in connector.Stream.
+func (p *Pipeline) Place(entry Stream, stream, table string) (topic, to string) {
+	if table == "" {
+		return entry.Topic, entry.To
+	}
+	return p.Name + "." + stream, table
 }
 
 var topicPattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
@@ -59,14 +80,13 @@ func (p *Pipeline) readStreams(streams, defaults *node) ([]connector.Entry, erro
 func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
 	settings := struct {
 		Stream  `yaml:",inline"`
-		From    string   `yaml:"from"`
 		Key     *node    `yaml:"key"`
 		Version string   `yaml:"version"`
 		Date    string   `yaml:"date"`
 		Columns *node    `yaml:"columns"`
 		Exclude []string `yaml:"exclude"`
 		Hash    []string `yaml:"hash"`
-	}{Stream: Stream{Name: item.key, MaxRejects: ledger.DefaultTolerance}}
+	}{Stream: Stream{Name: item.key, MaxRejects: ledger.DefaultTolerance, Reconcile: p.reconcile, settings: item}}
 	err := item.Decode(&settings)
 	s := settings.Stream
 	s.Topic, s.To = cmp.Or(s.Topic, p.Name+"."+s.Name), cmp.Or(s.To, s.Name)
@@ -80,6 +100,8 @@ func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
 		err = item.Blame(errors.New("this is the format of the topic's records, avro or json; a file's own format needs no setting"), "format")
 	case s.Mode != "" && s.Mode != "merge":
 		err = item.Blame(errors.New("the only mode is merge"), "mode")
+	case s.Purge != "" && s.Purge != "on_start":
+		err = item.Blame(errors.New("write on_start, or leave it out"), "purge")
 	case len(settings.Hash) > 0 && !s.HashKey.IsSet():
 		err = item.Blame(errors.New("`hash` needs a secret, as in `hash_key: ${PAWL_HASH_KEY}`"), "hash_key")
 	}
@@ -92,7 +114,7 @@ func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
 	if err == nil && settings.Columns != nil {
 		spec.Inputs, err = readColumns(settings.Columns)
 	}
-	return s, connector.Entry{Name: s.Name, From: settings.From, Spec: spec, Settings: item}, err
+	return s, connector.Entry{Name: s.Name, From: s.From, Spec: spec, Settings: item}, err
 }
 
 func readColumns(columns *node) ([]schema.Input, error) {
@@ -120,13 +142,11 @@ func readColumns(columns *node) ([]schema.Input, error) {
 			return nil, err
 		}
 		t, err := schema.ParseType(c.Type)
-		if err != nil && item.kind == mapping {
-			return nil, item.Blame(err, "type")
-		} else if err != nil {
+		if err != nil && c.Type != "" {
 			return nil, item.Blame(err)
 		}
 		inputs = append(inputs, schema.Input{
-			Column: schema.Column{Name: item.key, Type: t}, From: c.From, Format: c.Format, Zone: c.Zone, Nulls: c.Nulls,
+			Column: schema.Column{Name: item.key, Type: t}, Untyped: c.Type == "", From: c.From, Format: c.Format, Zone: c.Zone, Nulls: c.Nulls,
 			Trim: c.Trim, Truncate: c.Truncate, Min: c.Min, Max: c.Max, Pattern: c.Pattern, OneOf: c.OneOf,
 		})
 	}
@@ -140,4 +160,10 @@ func (p *Pipeline) Stream(name string) (Stream, bool) {
 		return Stream{}, false
 	}
 	return p.Streams[at], true
+}
+
+// Selects tells whether a command is for a stream, which comes from an item of `streams`.
+func (p *Pipeline) Selects(stream, entry string) bool {
+	_, listed := p.Stream(entry)
+	return listed && (p.Only == nil || slices.Contains(p.Only, stream) || slices.Contains(p.Only, entry))
 }

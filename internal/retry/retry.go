@@ -70,13 +70,13 @@ func (p Policy) Run(ctx context.Context, attempt func() error) error {
 }
 
 func transient(ctx context.Context, err error) bool {
-	return ctx.Err() == nil && connector.AsFatal(err) == nil && !errors.Is(err, topic.ErrRebalance)
+	return ctx.Err() == nil && connector.AsFatal(err) == nil && !Ends(ctx, err)
 }
 
 // Ends tells whether an error ends all work in the group, rather than one stream's.
 func Ends(ctx context.Context, err error) bool {
 	fatal := connector.AsFatal(err)
-	return ctx.Err() != nil || errors.Is(err, topic.ErrRebalance) || fatal != nil && fatal.Code == connector.Superseded
+	return ctx.Err() != nil || errors.Is(err, topic.ErrRebalance) || errors.Is(err, connector.ErrRedescribe) || fatal != nil && fatal.Code == connector.Superseded
 }
 
 // For is the policy with its log lines marked as one stream's.

@@ -41,7 +41,7 @@ func Name() string { return "t" + strings.ToLower(rand.Text()[:10]) }
 // Await polls until something outside the test's process has happened.
 func Await(t testing.TB, what string, happened func() bool) {
 	t.Helper()
-	ticker, deadline := time.NewTicker(20*time.Millisecond), time.After(2*time.Minute)
+	ticker, deadline := time.NewTicker(20*time.Millisecond), time.After(time.Minute)
 	defer ticker.Stop()
 	for !happened() {
 		select {
@@ -120,12 +120,16 @@ func NewPostgres(t testing.TB, server string) *Database {
 	t.Helper()
 	admin, name := open(t, "postgres", server, "pgx", server), Name()
 	admin.SQL("create database " + name)
-	t.Cleanup(func() { _, _ = admin.Exec("drop database " + name + " with (force)") }) // the server is thrown away too
+	t.Cleanup(func() { _, _ = admin.Exec("drop database " + name + " with (force)") }) // with its slots; the server is thrown away too
+	admin.SetMaxIdleConns(0)
 	address, err := url.Parse(server)
 	Must(t, err)
 	address.Path = name
-	return open(t, "postgres", address.String(), "pgx", address.String()+"&timezone=UTC&default_query_exec_mode=simple_protocol")
+	return open(t, "postgres", address.String(), "pgx", address.String()+connection)
 }
+
+// connection pins how values are spelt, whatever a test does to the database's defaults.
+const connection = "&timezone=UTC&datestyle=ISO&intervalstyle=postgres&extra_float_digits=3&bytea_output=hex&default_query_exec_mode=simple_protocol"
 
 func open(t testing.TB, kind, address, driver, source string) *Database {
 	t.Helper()

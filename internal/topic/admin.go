@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -20,9 +22,11 @@ import (
 type Info struct {
 	Name, ID, Cluster string
 	Partitions        int32
-	// MaxBatch is the largest batch of records that the broker takes. Only Ensure finds it.
+	// MaxBatch is the largest batch of records that the broker takes. Describe leaves it out.
 	MaxBatch int
-	// Unfit, if not nil, says why Pawl cannot publish to it. Only Ensure finds it.
+	// Retention is how long it keeps a tombstone. Describe leaves it out.
+	Retention time.Duration
+	// Unfit, if not nil, says why Pawl cannot publish to it. Describe leaves it out.
 	Unfit error
 }
 
@@ -60,7 +64,7 @@ func (c *Cluster) describe(ctx context.Context, names []string) (infos map[strin
 
 // Ensure creates those of the streams' topics, and of the pipeline's own, that are missing, and describes them all.
 func (c *Cluster) Ensure(ctx context.Context, streamTopics []string) (map[string]Info, error) {
-	names := slices.Concat(c.ownTopics(), streamTopics)
+	names := slices.Concat(c.OwnTopics(), streamTopics)
 	infos, brokers, err := c.describe(ctx, names)
 	if err != nil {
 		return nil, err
@@ -74,7 +78,20 @@ func (c *Cluster) Ensure(ctx context.Context, streamTopics []string) (map[string
 			return nil, err
 		}
 	}
-	configs, err := c.admin.DescribeTopicConfigs(ctx, names...)
+	return c.withConfigs(ctx, infos)
+}
+
+// Inspect is Ensure for a command that creates nothing. It leaves out the topics that are missing.
+func (c *Cluster) Inspect(ctx context.Context, names ...string) (map[string]Info, error) {
+	infos, err := c.Describe(ctx, names...)
+	if err != nil || len(infos) == 0 {
+		return nil, err
+	}
+	return c.withConfigs(ctx, infos)
+}
+
+func (c *Cluster) withConfigs(ctx context.Context, infos map[string]Info) (map[string]Info, error) {
+	configs, err := c.admin.DescribeTopicConfigs(ctx, slices.Collect(maps.Keys(infos))...)
 	if err != nil {
 		return nil, c.failed("reading the topics' settings", err)
 	}
@@ -83,7 +100,7 @@ func (c *Cluster) Ensure(ctx context.Context, streamTopics []string) (map[string
 			return nil, c.failed("reading the settings of topic "+config.Name, config.Err)
 		}
 		info := withSettings(infos[config.Name], config.Configs)
-		if infos[config.Name] = info; info.Unfit != nil && slices.Contains(c.ownTopics(), info.Name) {
+		if infos[config.Name] = info; info.Unfit != nil && slices.Contains(c.OwnTopics(), info.Name) {
 			return nil, info.Unfit
 		}
 	}
@@ -100,7 +117,7 @@ func (c *Cluster) create(ctx context.Context, names []string, brokers int) error
 			t.ReplicationFactor = int16(min(brokers, 3))
 		}
 		configs := map[string]string{"cleanup.policy": "compact", "min.compaction.lag.ms": retention, "delete.retention.ms": retention}
-		if slices.Contains(c.ownTopics(), name) {
+		if slices.Contains(c.OwnTopics(), name) {
 			// These are read whole, and only closed segments are compacted.
 			t.NumPartitions, configs = 1, map[string]string{"cleanup.policy": "compact", "segment.bytes": strconv.Itoa(8 << 20), "min.compaction.lag.ms": "0"}
 		}
@@ -148,6 +165,10 @@ func withSettings(info Info, configs []kadm.Config) Info {
 		values[config.Key] = config.MaybeValue()
 	}
 	info.MaxBatch, _ = strconv.Atoi(values["max.message.bytes"])
+	tombstones, _ := strconv.ParseInt(values["delete.retention.ms"], 10, 64)
+	if values["cleanup.policy"] == "compact" && tombstones < math.MaxInt64/int64(time.Millisecond) {
+		info.Retention = time.Duration(tombstones) * time.Millisecond
+	}
 	keepsAll := values["retention.ms"] == "-1" && values["retention.bytes"] == "-1"
 	if policy := values["cleanup.policy"]; policy != "compact" && !keepsAll {
 		info.Unfit = connector.Fatalf(connector.TopicUnfit, "topic %s has cleanup.policy=%s, so Kafka would delete rows that are still current", info.Name, policy).
@@ -164,6 +185,13 @@ func (c *Cluster) Ends(ctx context.Context, topic string) ([]int64, error) {
 // StableEnds is Ends short of any open transaction.
 func (c *Cluster) StableEnds(ctx context.Context, topic string) ([]int64, error) {
 	return c.list(ctx, topic, c.admin.ListCommittedOffsets)
+}
+
+// Since lists, for each partition, the first offset that was written at or after a time, or else its end.
+func (c *Cluster) Since(ctx context.Context, topic string, at time.Time) ([]int64, error) {
+	return c.list(ctx, topic, func(ctx context.Context, topics ...string) (kadm.ListedOffsets, error) {
+		return c.admin.ListOffsetsAfterMilli(ctx, max(0, at.UnixMilli()), topics...)
+	})
 }
 
 // Logs lists each partition's range of offsets.
@@ -210,4 +238,40 @@ func (c *Cluster) list(ctx context.Context, topic string, ask func(context.Conte
 		found[partition] = one.Offset
 	}
 	return found, nil
+}
+
+// Members counts the processes in a group.
+func (c *Cluster) Members(ctx context.Context, group string) (int, error) {
+	described, err := c.admin.DescribeGroups(ctx, group)
+	if err == nil && !errors.Is(described.Error(), kerr.GroupIDNotFound) {
+		err = described.Error()
+	}
+	return len(described[group].Members), c.failed("describing group "+group, err)
+}
+
+// Delivered reads the offsets that the destination's checkpoints were last mirrored at, by topic and partition.
+func (c *Cluster) Delivered(ctx context.Context) (kadm.OffsetResponses, error) {
+	fetched, err := c.admin.FetchOffsets(ctx, c.DeliverGroup())
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		err = nil
+	}
+	return fetched, c.failed("reading the offsets of group "+c.DeliverGroup(), err)
+}
+
+// Destroy deletes the pipeline's own groups and topics, the state last.
+func (c *Cluster) Destroy(ctx context.Context) error {
+	groups, err := c.admin.DeleteGroups(ctx, c.DeliverGroup(), c.IngestGroup())
+	for _, group := range groups {
+		if !errors.Is(group.Err, kerr.GroupIDNotFound) {
+			err = errors.Join(err, group.Err)
+		}
+	}
+	for _, name := range slices.Backward(c.OwnTopics()) {
+		if err == nil {
+			if _, err = c.admin.DeleteTopic(ctx, name); errors.Is(err, ErrNoTopic) {
+				err = nil
+			}
+		}
+	}
+	return c.failed("deleting the pipeline's groups and topics", err)
 }

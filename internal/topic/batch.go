@@ -47,6 +47,17 @@ func (l *Layout) Stamp(run string) *Stamp {
 	return stamp
 }
 
+// Partition is the Java client's murmur2 of a record's key, over the partitions that the topic had at first.
+func (s *Stamp) Partition(key []byte) int32 {
+	s.probe.Key = key
+	return int32(s.partitioner.Partition(&s.probe, int(s.layout.Partitions)))
+}
+
+// Record is a row as it will be read back.
+func (s *Stamp) Record(key, value []byte, rank uint32) *kgo.Record {
+	return &kgo.Record{Key: key, Value: value, Headers: s.headers(nil, Updated, strconv.AppendUint(nil, uint64(rank), 10))}
+}
+
 func (s *Stamp) headers(dst []kgo.RecordHeader, change Change, order []byte) []kgo.RecordHeader {
 	dst = append(dst, kgo.RecordHeader{Key: opHeader, Value: changeText[change]},
 		kgo.RecordHeader{Key: runHeader, Value: s.run}, kgo.RecordHeader{Key: orderHeader, Value: order})
@@ -78,9 +89,7 @@ type batchRow struct {
 
 // Add copies in a row, which an Encoder has framed.
 func (b *Batch) Add(stamp *Stamp, change Change, key, value []byte, rank uint32, line int64) {
-	// The Java client's murmur2, over the partitions that the topic had at first.
-	stamp.probe.Key = key
-	partition := stamp.partitioner.Partition(&stamp.probe, int(stamp.layout.Partitions))
+	partition := int(stamp.Partition(key))
 	for len(b.partitions) <= partition {
 		b.partitions = append(b.partitions, partitionRows{})
 	}

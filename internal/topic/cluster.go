@@ -68,8 +68,12 @@ func (n Names) RejectsTopic() string { return n.DeliverGroup() + ".rejects" }
 // RunsTopic holds the ledger.
 func (n Names) RunsTopic() string { return n.DeliverGroup() + ".runs" }
 
-func (n Names) ownTopics() []string {
-	return []string{n.StateTopic(), n.SchemasTopic(), n.RejectsTopic(), n.RunsTopic()}
+// RequestsTopic holds what commands have asked for, in order.
+func (n Names) RequestsTopic() string { return n.DeliverGroup() + ".requests" }
+
+// OwnTopics lists all of them.
+func (n Names) OwnTopics() []string {
+	return []string{n.StateTopic(), n.SchemasTopic(), n.RejectsTopic(), n.RunsTopic(), n.RequestsTopic()}
 }
 
 // Connect makes a client, which dials when it is first used.
@@ -139,6 +143,9 @@ func (r Record) kafka() *kgo.Record {
 
 // Write stores records outside any transaction. After an error, any of them may be stored.
 func (c *Cluster) Write(ctx context.Context, records []Record) error {
+	if len(records) == 0 {
+		return nil
+	}
 	batch := make([]*kgo.Record, len(records))
 	for i, record := range records {
 		batch[i] = record.kafka()

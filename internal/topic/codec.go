@@ -54,6 +54,8 @@ type Decoder struct {
 	key     *reader
 	values  []*reader
 	scratch []byte
+
+	converters map[*schema.Schema]*schema.Converter
 }
 
 type reader struct {
@@ -66,7 +68,7 @@ type reader struct {
 
 // NewDecoder makes a decoder.
 func (l *Layout) NewDecoder() (*Decoder, error) {
-	d := &Decoder{json: l.Wire == JSON}
+	d := &Decoder{json: l.Wire == JSON, converters: map[*schema.Schema]*schema.Converter{}}
 	for _, framing := range append([]Framing{l.Key}, l.Values...) {
 		s, err := schema.New(framing.Shape)
 		if err != nil {
@@ -113,6 +115,26 @@ func (d *Decoder) KeyObject(record *kgo.Record) ([]byte, error) {
 		return nil, err
 	}
 	return d.key.schema.AppendObject(nil, d.key.row), nil
+}
+
+// Row is Value in the current schema, in which a column that the record's lacked is NULL.
+func (d *Decoder) Row(record *kgo.Record) (schema.Fields, error) {
+	written, row, _, err := d.Value(record)
+	if err != nil {
+		return nil, err
+	}
+	return d.Convert(written, row)
+}
+
+// Convert brings what Value returned into the current schema.
+func (d *Decoder) Convert(written *schema.Schema, row schema.Fields) (schema.Fields, error) {
+	if written == d.Current {
+		return row, nil
+	}
+	if d.converters[written] == nil {
+		d.converters[written] = schema.NewConverter(written, d.Current)
+	}
+	return d.converters[written].Convert(row)
 }
 
 // Value opens a record that is not a tombstone, under the schema that it was written with.

@@ -39,9 +39,9 @@ type Member struct {
 
 // NewMember prepares a static member, which takes over at once from an earlier process with the
 // same instance name. A greedy one is given all that it wants, ahead of members that are not.
-func (c *Cluster) NewMember(group, instance string, wants Share, greedy bool) (*Member, error) {
+func (c *Cluster) NewMember(group, instance string, greedy bool) (*Member, error) {
 	client, err := c.newClient()
-	m := &Member{cluster: c, client: client, group: group, instance: instance, offer: offer{Wants: wants}}
+	m := &Member{cluster: c, client: client, group: group, instance: instance}
 	if greedy {
 		m.offer.GreedySince = time.Now().UnixNano()
 	}
@@ -49,8 +49,8 @@ func (c *Cluster) NewMember(group, instance string, wants Share, greedy bool) (*
 }
 
 // Join enters the group's next generation and returns this member's share.
-func (m *Member) Join(ctx context.Context) (Share, error) {
-	for {
+func (m *Member) Join(ctx context.Context, wants Share) (Share, error) {
+	for m.offer.Wants = wants; ; {
 		sent := time.Now()
 		joined, share, err := m.join(ctx)
 		if err == nil {
@@ -171,7 +171,7 @@ func (m *Member) Stay(ctx context.Context) error {
 // Leave quits the group, so that others take over and offsets can be reset at once.
 // If it fails, the session's timeout does the same.
 func (m *Member) Leave(ctx context.Context) {
-	defer m.client.Close()
+	defer func() { _ = m.outcome("", kerr.UnknownMemberID) }()
 	request := kmsg.NewPtrLeaveGroupRequest()
 	if id, _ := m.identity(); id != "" {
 		request.Group, request.Members = m.group, []kmsg.LeaveGroupRequestMember{{MemberID: id, InstanceID: &m.instance}}
@@ -180,6 +180,12 @@ func (m *Member) Leave(ctx context.Context) {
 			return err
 		})
 	}
+}
+
+// Close leaves the group and releases the connections.
+func (m *Member) Close(ctx context.Context) {
+	m.Leave(ctx)
+	m.client.Close()
 }
 
 // Offsets reads what the group holds for a topic.

@@ -39,6 +39,8 @@ type Layout struct {
 	Stream     string    `json:"stream"`
 	Entry      string    `json:"entry"` // the item of `streams` that it comes from
 	Task       string    `json:"task"`
+	Table      string    `json:"table,omitempty"` // if the entry stands for many streams
+	Cursor     string    `json:"cursor,omitempty"`
 	Topic      string    `json:"topic"`
 	TopicID    string    `json:"topic_id"`
 	Cluster    string    `json:"cluster"`
@@ -66,7 +68,7 @@ func (l *Layout) Current() Framing { return l.Values[len(l.Values)-1] }
 // Matches fails if the topic, which now has this id, is not the one that the layout was pinned to.
 func (l *Layout) Matches(topicID string) error {
 	if l.TopicID != topicID {
-		return connector.Fatalf(connector.PositionLost, "topic %s was deleted, and its rows with it", l.Topic).Hint(connector.StartOver)
+		return connector.Fatalf(connector.PositionLost, "topic %s was deleted, and its rows with it", l.Topic).Hint(connector.ResetHint)
 	}
 	return nil
 }
@@ -107,14 +109,32 @@ func (l *Layout) allows(want Layout, rows *schema.Schema) error {
 		{"format", string(l.Wire), string(want.Wire)},
 		{"key", pinOf(l.Key.Shape, l.Key.Shape.Key...), pinOf(rows.Shape, rows.Key...)},
 		{"version", pinOf(l.Current().Shape, l.Current().Shape.Version), pinOf(rows.Shape, rows.Version)},
+		{"cursor", l.Cursor, want.Cursor},
+		{"way of reading", wayOf(*l), wayOf(want)},
+		{"content key's columns", contentOf(l.Current().Shape), contentOf(rows.Shape)},
 		{"key's hashing", l.KeyHashing, want.KeyHashing},
 	} {
 		if pin[1] != pin[2] {
-			return connector.Fatalf(connector.SchemaChanged, "its %s was [%s] when it first published, and is [%s] now", pin[0], pin[1], pin[2]).
+			return connector.Fatalf(connector.SettingChanged, "its %s was [%s] when it first published, and is [%s] now", pin[0], pin[1], pin[2]).
 				Hint("Records in the topic depend on that, so change it back.\n%s", connector.StartOver)
 		}
 	}
 	return nil
+}
+
+func wayOf(l Layout) string {
+	if l.Task == l.Stream {
+		return "by itself"
+	}
+	return "from a shared log"
+}
+
+// contentOf spells the columns that `key: content` is made of.
+func contentOf(shape schema.Shape) string {
+	if shape.Key[0] != schema.ContentKey {
+		return ""
+	}
+	return pinOf(shape, slices.Sorted(slices.Values(shape.Names()[:len(shape.Columns)-1]))...)
 }
 
 // pinOf spells what must not change of these columns: their names and encodings.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/connector"
 )
@@ -21,11 +22,13 @@ func (i Info) MaxRow() int { return min(i.MaxBatch, 64<<20) - batchOverhead }
 
 // Publisher writes one task's transactions. It serves one goroutine.
 type Publisher struct {
-	cluster *Cluster
-	client  *kgo.Client
-	scratch []kgo.Record
-	headers []kgo.RecordHeader
-	ends    map[string][]int64
+	cluster   *Cluster
+	client    *kgo.Client
+	id        string
+	committed time.Time
+	scratch   []kgo.Record
+	headers   []kgo.RecordHeader
+	ends      map[string][]int64
 
 	mu     sync.Mutex
 	failed error
@@ -34,8 +37,9 @@ type Publisher struct {
 // Fence shuts out the task's earlier writer, whose open transaction is aborted, and
 // returns its successor. The topics are those that the task will write.
 func (c *Cluster) Fence(ctx context.Context, task string, topics map[string]Info) (*Publisher, error) {
+	id := c.IngestGroup() + "." + task
 	client, err := c.newClient(
-		kgo.TransactionalID(c.IngestGroup()+"."+task),
+		kgo.TransactionalID(id),
 		kgo.TransactionTimeout(transactionTimeout),
 		kgo.ConcurrentTransactionsBackoff(time.Millisecond),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
@@ -47,7 +51,7 @@ func (c *Cluster) Fence(ctx context.Context, task string, topics map[string]Info
 	if err != nil {
 		return nil, err
 	}
-	p := &Publisher{cluster: c, client: client, ends: map[string][]int64{}}
+	p := &Publisher{cluster: c, client: client, id: id, ends: map[string][]int64{}}
 	err = within(ctx, requestTimeout, func(ctx context.Context) error {
 		_, _, err := client.ProducerID(ctx)
 		return err
@@ -86,9 +90,23 @@ func (p *Publisher) Commit(ctx context.Context, batch *Batch) error {
 		return fmt.Errorf("%w: %w", connector.ErrFenced, err)
 	}
 	if err == nil {
+		p.committed = time.Now()
 		p.noteEnds(batch)
 	}
 	return p.cluster.failed("committing", err)
+}
+
+// AwaitMarkers waits, briefly, until the last commit's markers are written. A transaction that starts
+// sooner is held by the broker for add.partitions.to.txn.retry.backoff.ms, which is 20 ms.
+func (p *Publisher) AwaitMarkers(ctx context.Context) {
+	const patience, pause = 20 * time.Millisecond, 1500 * time.Microsecond // asking more often slows the broker
+	request := &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{p.id}}
+	for time.Sleep(pause - time.Since(p.committed)); time.Since(p.committed) < patience; time.Sleep(pause / 2) {
+		response, err := request.RequestWith(ctx, p.client)
+		if err != nil || len(response.TransactionStates) == 0 || response.TransactionStates[0].State != "PrepareCommit" {
+			return
+		}
+	}
 }
 
 // Ends gives, by partition, the offset after the last row that this publisher committed, or zero.

@@ -37,7 +37,7 @@ func (c *Cluster) register(ctx context.Context, subject, avro string) (id int, e
 		return 0, connector.Fatalf(connector.AccessDenied, "the schema registry refused subject %s: %w", subject, err).
 			Hint("Give kafka.registry a user who may write it, as in https://user:${PASSWORD}@host.")
 	case answered && (refusal.StatusCode == http.StatusConflict || refusal.StatusCode == http.StatusUnprocessableEntity):
-		return 0, connector.Fatalf(connector.SchemaChanged, "the schema registry refused the new schema of %s: %w", subject, err).
+		return 0, connector.Fatalf(connector.SettingChanged, "the schema registry refused the new schema of %s: %w", subject, err).
 			Hint("Give new columns a type that allows null, or relax the subject's compatibility in the registry.")
 	case err != nil:
 		return 0, fmt.Errorf("registering %s at %s: %w", subject, location.Host, err)

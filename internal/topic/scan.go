@@ -34,15 +34,15 @@ func Spans(from, to []int64) []Span {
 // newConsumer makes a client whose fetches wait at most so long for records. The wait is short
 // because a partition that becomes ready meanwhile is not fetched until it is over.
 func (c *Cluster) newConsumer(wait time.Duration, options ...kgo.Opt) (*kgo.Client, error) {
-	return c.newClient(append(options,
+	return c.newClient(append([]kgo.Opt{
 		kgo.FetchMaxWait(wait),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(), // a marker can be a log's last offset, and a reader has to know that it is there
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchMaxPartitionBytes(1<<20),
-		kgo.FetchMaxBytes(2<<20),
+		kgo.FetchMaxPartitionBytes(1 << 20),
+		kgo.FetchMaxBytes(2 << 20),
 		kgo.MaxConcurrentFetches(3),
-	)...)
+	}, options...)...)
 }
 
 // at is an offset to consume from. Zero is the log's start, wherever that has moved.

@@ -32,10 +32,13 @@ type Store struct {
 func New(log Log) *Store { return &Store{log: log, folders: map[string]map[string][]byte{}} }
 
 // Refresh reads what was committed since the last call.
-func (s *Store) Refresh(ctx context.Context) error {
+func (s *Store) Refresh(ctx context.Context) error { return s.RefreshFrom(ctx, s.log) }
+
+// RefreshFrom is Refresh through another view of the same topic.
+func (s *Store) RefreshFrom(ctx context.Context, log Log) error {
 	s.reading.Lock()
 	defer s.reading.Unlock()
-	end, err := s.log.ReadFrom(ctx, s.next, func(key string, value []byte) error {
+	end, err := log.ReadFrom(ctx, s.next, func(key string, value []byte) error {
 		folder, name := split(key)
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -50,7 +53,7 @@ func (s *Store) Refresh(ctx context.Context) error {
 		return nil
 	})
 	if err == nil {
-		s.next = end
+		s.next = max(s.next, end)
 	}
 	return err
 }
@@ -98,4 +101,15 @@ func unseal[T any](key string, sealed []byte) (T, error) {
 		err = fmt.Errorf("the stored entry %s cannot be used: %w", key, err)
 	}
 	return value, err
+}
+
+// Keys lists, in no order, the entries directly under a folder.
+func (s *Store) Keys(folder string) []string {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	keys := make([]string, 0, len(s.folders[folder]))
+	for name := range s.folders[folder] {
+		keys = append(keys, folder+name)
+	}
+	return keys
 }

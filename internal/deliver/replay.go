@@ -1,0 +1,195 @@
+package deliver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/offsets"
+)
+
+// serve does the stream's requests in order, and tells whether it got through them all.
+// The holder of partition 0 replays every partition, and any other process waits for it.
+func (d *delivery) serve(ctx context.Context, stream Stream) (served bool, err error) {
+	for _, request := range stream.Requests {
+		done := func(phase ledger.Phase) func() bool {
+			return func() bool { _, done := request.Progress(d.State, stream.Name, phase); return done }
+		}
+		if served, err = d.awaitReread(ctx, stream, request, done(ledger.Source)); !served || err != nil {
+			return false, err
+		}
+		if stream.Partitions[0] != 0 {
+			served, err = d.await(ctx, done(ledger.Destination))
+		} else {
+			err = d.Retry.For(stream.Name).Run(ctx, func() error {
+				err := d.replay(ctx, stream, request)
+				if blocked, ok := errors.AsType[*blockedError](err); ok && d.Once {
+					return blocked.fatal()
+				}
+				return err
+			})
+		}
+		if !served || err != nil {
+			return false, d.outcome(ctx, stream.Name, err)
+		}
+	}
+	return true, nil
+}
+
+// awaitReread keeps the stream live while the source is read again, unless that is a reset, which may bring another topic.
+func (d *delivery) awaitReread(ctx context.Context, stream Stream, request ledger.Request, done func() bool) (bool, error) {
+	if done() || stream.Paused || request.Kind == ledger.Reset {
+		return d.await(ctx, done)
+	}
+	meanwhile, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan error, 1)
+	go func() { ended <- d.live(meanwhile, stream) }()
+	finished, err := d.await(ctx, done)
+	if !d.Once { // else it ends by itself, once it has caught up
+		stop()
+	}
+	if failure := <-ended; err == nil && !errors.Is(failure, context.Canceled) {
+		err = failure
+	}
+	return finished, err
+}
+
+// replay is one attempt at a request.
+func (d *delivery) replay(ctx context.Context, stream Stream, request ledger.Request) error {
+	layout, err := d.latestLayout(ctx, stream.Name)
+	if err != nil || layout == nil {
+		return err
+	}
+	stream.Partitions = nil
+	for partition := range layout.Partitions {
+		stream.Partitions = append(stream.Partitions, partition)
+	}
+	l, err := newLane(d, stream, layout)
+	if err != nil {
+		return err
+	}
+	defer l.expect(0)
+	earlier, done := request.Progress(d.State, l.Name, ledger.Destination)
+	if done {
+		return nil
+	}
+	config, records := ledger.PinConfig(d.State, d.Cluster.Names, l.Config)
+	work := request.Work(l.Name, ledger.Destination, config)
+	if reread, _ := request.Progress(d.State, l.Name, ledger.Source); reread.ID != "" {
+		work.Parent, work.Kind = reread.ID, map[bool]string{false: "replay", true: "compare"}[request.Dry]
+	}
+	run, ended := earlier.Then(work, d.Cluster.Names)
+	if err := l.cover(ctx, &run, request); err != nil {
+		return err
+	}
+	if err := d.Cluster.Write(ctx, slices.Concat(records, ended, run.Records(d.Cluster.Names))); err != nil {
+		return err
+	}
+	if err = l.replayRange(ctx, &run, request); err != nil && ctx.Err() == nil {
+		run.Error = err.Error()
+	}
+	return errors.Join(err, d.Cluster.Write(ctx, run.Records(d.Cluster.Names)))
+}
+
+// cover gives a run its range at its first attempt.
+func (l *lane) cover(ctx context.Context, run *ledger.Run, request ledger.Request) (err error) {
+	if run.To != nil {
+		return nil
+	}
+	run.Range, run.From = "from the start", make([]int64, len(l.Partitions))
+	for partition := range run.From {
+		if len(request.Offsets) > 0 {
+			run.From[partition] = request.Offsets[min(partition, len(request.Offsets)-1)]
+		}
+	}
+	if !request.Since.IsZero() {
+		if run.From, err = l.Cluster.Since(ctx, l.layout.Topic, request.Since); err != nil {
+			return err
+		}
+	}
+	if request.Partial() {
+		run.Range = request.Start()
+		run.Note("rows whose latest record is older were not checked")
+	}
+	run.To, err = l.Cluster.Ends(ctx, l.layout.Topic)
+	return err
+}
+
+func (l *lane) replayRange(ctx context.Context, run *ledger.Run, request ledger.Request) error {
+	if err := l.claim(ctx); err != nil {
+		return err
+	}
+	logs, err := l.logs(ctx)
+	if err != nil {
+		return err
+	}
+	if request.Dry {
+		if err := l.catchUp(ctx, logs); err != nil {
+			return err
+		}
+	}
+	w := work{exact: request.Exact, dry: request.Dry, whole: request.Exact || request.Kind == ledger.Reconcile}
+	var backlog int64
+	for partition, checkpoint := range l.checkpoints {
+		log := logs[partition]
+		// It neither skips past the checkpoint nor stops short of it, and a comparison ends just there.
+		span := topic.Span{Partition: int32(partition), From: max(log.Start, min(run.From[partition], checkpoint.Next)), To: max(run.To[partition], checkpoint.Next)}
+		switch _, lost := offsets.Resume(checkpoint, offsets.GroupOffset{Offset: -1}, log); {
+		case lost != nil && !request.Exact && request.Kind != ledger.Reset:
+			return l.lost(lost)
+		case lost != nil:
+			w.restart, w.whole, span.To = true, true, log.End
+		case request.Dry:
+			span.To = checkpoint.Next
+		}
+		w.spans, backlog = append(w.spans, span), backlog+span.To-span.From
+	}
+	l.expect(backlog)
+	counts, err := l.write(ctx, w)
+	if err == nil {
+		conclude(run, counts, request.Dry)
+	}
+	return err
+}
+
+// catchUp delivers what is waiting, so that a comparison covers it, or else fails as delivery does.
+func (l *lane) catchUp(ctx context.Context, logs []offsets.Log) error {
+	var spans []topic.Span
+	for partition, checkpoint := range l.checkpoints {
+		next, err := offsets.Resume(checkpoint, offsets.GroupOffset{Offset: -1}, logs[partition])
+		if err != nil {
+			return l.lost(err)
+		}
+		spans = append(spans, topic.Span{Partition: int32(partition), From: next.From, To: logs[partition].End})
+	}
+	_, err := l.write(ctx, work{spans: spans})
+	return err
+}
+
+func conclude(run *ledger.Run, counts connector.Counts, dry bool) {
+	run.Repairs = ledger.Repairs{
+		Missing: counts.Restored, Different: counts.Written - counts.Restored, Extra: counts.Extra, Matched: counts.Unchanged, Rows: counts.Differences,
+	}
+	if run.Outcome = ledger.Replayed; dry {
+		run.Outcome = ledger.Compared
+	}
+}
+
+// replayUnasked is a replay that the group's offsets or the checkpoints call for.
+func (l *lane) replayUnasked(ctx context.Context, spans []topic.Span) error {
+	counts, err := l.write(ctx, work{spans: spans})
+	if l.expect(0); err != nil || l.inOneStep || counts.Written+counts.Unchanged == 0 {
+		return err
+	}
+	config, records := ledger.PinConfig(l.State, l.Cluster.Names, l.Config)
+	work := ledger.Run{Stream: l.Name, Kind: "replay", Phase: ledger.Destination, Config: config, Parent: ledger.Latest(l.State, l.Name).ID}
+	work.Range = fmt.Sprintf("partitions %v, as the group's offsets or the checkpoints asked", l.Partitions)
+	run, _ := ledger.Run{}.Then(work, l.Cluster.Names)
+	conclude(&run, counts, false)
+	return l.Cluster.Write(ctx, append(records, run.Records(l.Cluster.Names)...))
+}

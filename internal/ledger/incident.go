@@ -1,0 +1,83 @@
+package ledger
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/offsets"
+	"github.com/pawl/pawl/offsets/store"
+)
+
+const incidentFolder = "incident/"
+
+// Incident is something wrong with a stream, until it is resolved. A stream has one of each code and phase: the latest.
+type Incident struct {
+	Stream   string         `json:"stream"` // empty if it is the source's as a whole
+	Phase    Phase          `json:"phase"`
+	Code     connector.Code `json:"code"`
+	Cause    string         `json:"cause"`
+	Next     string         `json:"next,omitempty"` // what ends it
+	Critical bool           `json:"critical,omitempty"`
+	// Stops says that the stream does not run while the cause lasts.
+	Stops    bool      `json:"stops,omitempty"`
+	Opened   time.Time `json:"opened"`
+	Met      time.Time `json:"met"` // when its cause was last found
+	Resolved time.Time `json:"resolved,omitzero"`
+}
+
+// IncidentOf is the incident of a fatal error.
+func IncidentOf(stream string, phase Phase, fatal *connector.Fatal) Incident {
+	return Incident{Stream: stream, Phase: phase, Code: fatal.Code, Cause: fatal.Cause.Error(), Next: fatal.Next, Critical: true, Stops: true}
+}
+
+// Open tells whether the incident is not resolved.
+func (i Incident) Open() bool { return !i.Opened.IsZero() && i.Resolved.IsZero() }
+
+func (i Incident) key() string {
+	return incidentFolder + i.Stream + ":" + string(i.Phase) + ":" + string(i.Code)
+}
+
+// Stored finds the incident with this one's stream, phase and code. It is zero if there is none.
+func (i Incident) Stored(state *store.Store) Incident {
+	stored, _, _ := store.Get[Incident](state, i.key()) // a damaged one is written again if its cause lasts
+	return stored
+}
+
+// Raise gives the records that open the incident, or bring the open one up to date.
+func (i Incident) Raise(state *store.Store, names topic.Names) []topic.Record {
+	stored := i.Stored(state)
+	if i.Opened, i.Met = now(), now(); stored.Open() {
+		i.Opened = stored.Opened
+	}
+	return []topic.Record{{Topic: names.StateTopic(), Key: i.key(), Value: offsets.Seal(i)}}
+}
+
+// Resolve gives the record that resolves the incident.
+func (i Incident) Resolve(names topic.Names) topic.Record {
+	i.Opened, i.Resolved = cmp.Or(i.Opened, now()), now()
+	return topic.Record{Topic: names.StateTopic(), Key: i.key(), Value: offsets.Seal(i)}
+}
+
+// Incidents lists them all, oldest first.
+func Incidents(state *store.Store) (incidents []Incident) {
+	for _, key := range state.Keys(incidentFolder) {
+		if incident, _, err := store.Get[Incident](state, key); err == nil {
+			incidents = append(incidents, incident)
+		}
+	}
+	slices.SortFunc(incidents, func(a, b Incident) int { return cmp.Or(a.Opened.Compare(b.Opened), cmp.Compare(a.key(), b.key())) })
+	return incidents
+}
+
+// Recovered gives the records that resolve what had stopped a phase of a stream, now that it runs.
+func Recovered(state *store.Store, names topic.Names, stream string, phase Phase) (records []topic.Record) {
+	for _, incident := range Incidents(state) {
+		if incident.Open() && incident.Stops && incident.Stream == stream && incident.Phase == phase {
+			records = append(records, incident.Resolve(names))
+		}
+	}
+	return records
+}
