@@ -3,10 +3,13 @@ package cli
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/engine"
+	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
 )
@@ -80,14 +83,17 @@ func (v *view) planDestruction(ctx context.Context) (d destruction, err error) {
 	return d, nil
 }
 
-// destroy can be run again if it is cut short.
+// destroy first ends the pipeline's processes, which would make it all again. It can be run again if it is cut short.
 func (v *view) destroy(ctx context.Context) error {
-	for _, phase := range bothPhases {
-		if running, err := v.running(ctx, phase); err != nil {
-			return err
-		} else if running {
-			return errors.New("the pipeline is running, and would make it all again\n  Stop it first")
-		}
+	if _, err := v.cluster.Ensure(ctx, nil); err != nil {
+		return err
+	}
+	if err := ledger.Submit(ctx, v.cluster, &ledger.Request{Kind: ledger.Destroy}); err != nil {
+		return err
+	}
+	time.Sleep(3 * engine.WatchEvery) // a paused process is in no group
+	if err := v.awaitIdle(ctx); err != nil {
+		return err
 	}
 	if keeper, keeps := v.Source.(connector.Keeper); keeps {
 		if _, _, err := keeper.Destroy(ctx, false); err != nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/ledger"
@@ -74,4 +75,16 @@ func (v *view) layout(stream string) *topic.Layout {
 func (v *view) running(ctx context.Context, phase ledger.Phase) (bool, error) {
 	members, err := v.cluster.Members(ctx, map[ledger.Phase]string{ledger.Source: v.cluster.IngestGroup(), ledger.Destination: v.cluster.DeliverGroup()}[phase])
 	return members > 0, err
+}
+
+// awaitIdle waits until every process has left the groups.
+func (v *view) awaitIdle(ctx context.Context) error {
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+		reading, readErr := v.running(ctx, ledger.Source)
+		delivering, err := v.running(ctx, ledger.Destination)
+		if err = errors.Join(readErr, err); err != nil || !reading && !delivering {
+			return err
+		}
+	}
+	return errors.New("a process is still at work after a minute\n  The request stands. Stop that process, and run this again")
 }

@@ -165,14 +165,10 @@ func (r *recovery) workIfIdle(ctx context.Context, phase ledger.Phase, streams [
 	return true, err
 }
 
-// awaitPause waits, for a while, until the processes of a pipeline that is paused as a whole have left their groups.
+// awaitPause waits until the pipeline's processes have stopped the streams.
 func (r *recovery) awaitPause(ctx context.Context) error {
-	for deadline := time.Now().Add(time.Minute); r.Request.Streams == nil && time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		reading, readErr := r.running(ctx, ledger.Source)
-		delivering, err := r.running(ctx, ledger.Destination)
-		if err = errors.Join(readErr, err); err != nil || !reading && !delivering {
-			return err
-		}
+	if r.Request.Streams == nil {
+		return r.awaitIdle(ctx)
 	}
 	// A process that goes on with other streams looks for requests this often.
 	if running, err := r.running(ctx, ledger.Destination); err != nil || !running {

@@ -47,6 +47,8 @@ func (r *round) add(name, entryName, table string) {
 	r.streams = append(r.streams, s)
 }
 
+var errDestroyed = connector.Fatalf(connector.Superseded, "the pipeline is being destroyed").Hint("If that was cut short, run `pawl destroy --yes` again.")
+
 // plan finds the streams, makes sure of their topics, and reads what has been requested.
 func (r *round) plan(ctx context.Context) (err error) {
 	r.tasks, r.streams = nil, nil
@@ -62,6 +64,9 @@ func (r *round) plan(ctx context.Context) (err error) {
 	}
 	if r.requests, r.requestsEnd, err = ledger.LoadRequests(ctx, r.cluster); err != nil {
 		return err
+	}
+	if slices.ContainsFunc(r.requests, func(request ledger.Request) bool { return request.Kind == ledger.Destroy }) {
+		return errDestroyed
 	}
 	// It does not wait for an open transaction, which only a fence may end. Each loop reads on for itself.
 	if err := r.glance(ctx); err != nil {

@@ -2,11 +2,13 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/topic"
 )
 
 // WatchEvery is how often a process looks for new requests.
@@ -26,6 +28,8 @@ func (r *round) watch(ctx context.Context) error {
 		}
 		if ends, err := r.cluster.Ends(ctx, r.cluster.RequestsTopic()); err == nil && ends[0] != r.requestsEnd {
 			return errReplan
+		} else if errors.Is(err, topic.ErrNoTopic) && r.isDestroyed(ctx) {
+			return errDestroyed
 		}
 		if r.Once {
 			continue
@@ -45,6 +49,13 @@ func (r *round) watch(ctx context.Context) error {
 			}
 		}
 	}
+}
+
+// isDestroyed asks twice, since a broker that has just started may not know a topic yet.
+func (r *round) isDestroyed(ctx context.Context) bool {
+	time.Sleep(WatchEvery)
+	infos, err := r.cluster.Describe(ctx, r.cluster.OwnTopics()...)
+	return err == nil && len(infos) == 0
 }
 
 // schedule submits the reconcile that `reconcile: {every: …}` calls for, and tells whether it has.

@@ -15,11 +15,12 @@ import (
 // Kind is what a request asks for.
 type Kind string
 
-// The kinds. The first three take effect by being in the log. The others are work.
+// The kinds. The first four take effect by being in the log. The others are work.
 const (
 	Pause     Kind = "pause"
 	Resume    Kind = "resume"
 	Cancel    Kind = "cancel"
+	Destroy   Kind = "destroy"
 	Replay    Kind = "replay"
 	Backfill  Kind = "backfill"
 	Reset     Kind = "reset"

@@ -258,7 +258,7 @@ func (c *Cluster) Delivered(ctx context.Context) (kadm.OffsetResponses, error) {
 	return fetched, c.failed("reading the offsets of group "+c.DeliverGroup(), err)
 }
 
-// Destroy deletes the pipeline's own groups and topics, the state last.
+// Destroy deletes the pipeline's own groups and topics, the requests last.
 func (c *Cluster) Destroy(ctx context.Context) error {
 	groups, err := c.admin.DeleteGroups(ctx, c.DeliverGroup(), c.IngestGroup())
 	for _, group := range groups {
@@ -266,7 +266,7 @@ func (c *Cluster) Destroy(ctx context.Context) error {
 			err = errors.Join(err, group.Err)
 		}
 	}
-	for _, name := range slices.Backward(c.OwnTopics()) {
+	for _, name := range c.OwnTopics() {
 		if err == nil {
 			if _, err = c.admin.DeleteTopic(ctx, name); errors.Is(err, ErrNoTopic) {
 				err = nil
