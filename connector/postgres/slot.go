@@ -184,7 +184,12 @@ func (c *capture) connectReplication(ctx context.Context) error {
 	return sourceFailed(err)
 }
 
-// confirm moves the slot, which nothing may be reading, up to a position that Kafka holds.
+// confirm moves the slot, which nothing may be reading, up to a position that Kafka holds. One pass frees WAL only
+// up to the first restart point that was not yet confirmed, so after a backlog a second pass frees the rest.
 func (c *capture) confirm(ctx context.Context, conn *session, lsn pglogrepl.LSN) error {
-	return conn.exec(ctx, "select pg_replication_slot_advance(slot_name, $2) from pg_replication_slots where slot_name = $1 and confirmed_flush_lsn <= $2::pg_lsn", c.slot(), lsn.String())
+	const advance = "select pg_replication_slot_advance(slot_name, $2) from pg_replication_slots where slot_name = $1 and confirmed_flush_lsn <= $2::pg_lsn"
+	if err := conn.exec(ctx, advance, c.slot(), lsn.String()); err != nil {
+		return err
+	}
+	return conn.exec(ctx, fmt.Sprintf("%s and confirmed_flush_lsn - restart_lsn > %d", advance, minBacklog), c.slot(), lsn.String())
 }
