@@ -10,7 +10,7 @@ import "github.com/pawl/pawl/schema"
 type Driver struct {
 	Name      string
 	NewSource func(Config, []Entry) (Source, error)
-	NewSink   func(Config) (Sink, error)
+	NewSink   func(Config, []Entry) (Sink, error)
 }
 
 // Config is the `source` or the `destination` of a pipeline file.
@@ -25,7 +25,10 @@ type Entry struct {
 	Name string
 	From string
 	Spec schema.Spec
-	// Settings holds the whole item, for the keys that only this source knows.
+	Policy
+	// Complete is what one file or fetch holds all of. The engine deletes the rest; the source marks its units Whole.
+	Complete Scope
+	// Settings holds the whole item, for the keys that only this source or destination knows.
 	Settings Settings
 }
 
@@ -40,3 +43,12 @@ type Settings interface {
 	// The path of a *schema.SettingError is added.
 	Blame(err error, path ...string) error
 }
+
+// Scope is `complete`. If it is zero, no file or fetch proves that a row is gone.
+type Scope struct {
+	Table   bool     // each holds the whole table
+	Columns []string // each holds all rows of the values that it has in these columns
+}
+
+// IsSet tells whether a read can prove that a row is gone.
+func (s Scope) IsSet() bool { return s.Table || len(s.Columns) > 0 }

@@ -20,15 +20,30 @@ type Sink interface {
 	// Apply checks the fences, stages the batches, merges the last row of each key, moves the
 	// checkpoints, and commits once. After any error the outcome is unknown: Claim again.
 	Apply(context.Context, Write, iter.Seq2[Batch, error]) (Counts, error)
-	// Newest reads, as text, some columns of the rows whose first one is highest without being above a limit.
-	// The limit may be empty. It changes nothing, and finds no rows if there is no table.
-	Newest(ctx context.Context, table string, columns []string, limit string) ([][]*string, error)
+	// Newest reads rows as text, the highest first. It changes nothing, and finds none if there is no table.
+	Newest(context.Context, Top) ([][]*string, error)
 	Close() error
 }
 
+// Top asks for some columns of the rows in which the first of them is highest.
+type Top struct {
+	Table, Entry string // as in Table
+	Columns      []string
+	Limit        string // if not empty, rows above it are left out
+	Only         Match
+}
+
+// Match picks the rows that have a value, as canonical text, in a column. With no column it picks all.
+type Match struct{ Column, Value string }
+
 // Table is the destination of one topic.
 type Table struct {
-	Name           string
+	Name  string
+	Entry string // the item of `streams` that it comes from
+	Policy
+	// Guarded says that records can come out of order, so that Row.Version decides, for deleted keys too.
+	Guarded bool
+
 	Schema         *schema.Schema
 	Earlier        []schema.Shape // that the topic had before
 	Topic, TopicID string
@@ -56,7 +71,8 @@ type Write struct {
 	BeforeCommit func(refused []Refusal, rows int64) error
 }
 
-// Batch holds at most one row for each key. It is valid until the next is asked for.
+// Batch holds at most one row for each key. Under a mode that keeps changes it holds them
+// all, each key's in the order of their offsets. It is valid until the next is asked for.
 type Batch []Row
 
 // Row is one change.
@@ -69,6 +85,11 @@ type Row struct {
 	// New hints that the key was new to the topic, so that the table is unlikely to hold it.
 	New    bool
 	Offset int64
+	// Time, in microseconds from 1970, and Run say when and by what it was published. They are only set where the table's Policy needs them.
+	Time int64
+	Run  []byte
+	// Version is set for a Guarded table, as schema.Schema.VersionOf gives it. A delete that tells none has schema.NoVersion.
+	Version int64
 }
 
 // Open splits the row. A delete has only its key's columns.

@@ -79,10 +79,24 @@ type Request struct {
 	// Lower gives streams a watermark, as canonical text, to go back to. Empty text is the start.
 	Lower map[string]string
 	// Delivered finds the highest cursor among the valid rows that the destination has, or "".
-	Delivered func(ctx context.Context, stream string) (string, error)
+	Delivered func(ctx context.Context, stream string, only Match) (string, error)
+	// Range narrows what Reread asks for. A source may read more: the engine leaves out rows of other days.
+	Range Range
+	// Keys lists, as canonical text, the keys that another stream's topic holds now. That stream has a key of one column.
+	// Unless Follow is set, it first waits for that stream's own read, if this process does it.
+	Keys func(ctx context.Context, stream string) ([]string, error)
 }
 
-// Output takes what a source reads. It and its writers serve one goroutine at a time, though any may call Expect and Warn.
+// Range is what a backfill covers. What is zero is no limit.
+type Range struct {
+	Days Days
+	IDs  []string // of a stream that is read for each of many ids
+}
+
+// Days is a span of days, written as 2026-01-15, with both ends included.
+type Days struct{ First, Last string }
+
+// Output takes what a source reads. It and its writers serve one goroutine at a time, though any may call Expect, Warn, Raise and Resolve.
 // After an error from any of their methods, other than a *Refused, Read must return it.
 //
 // A read is the units of one stream from the first Begin to Settle, and is one run in the
@@ -107,6 +121,10 @@ type Output interface {
 	Expect(stream string, size int64)
 	// Warn tells the user of something that is no error.
 	Warn(stream, message string)
+	// Raise opens an incident that does not stop the stream, or brings it up to date. A stream has one of each code.
+	Raise(stream string, cause *Fatal) error
+	// Resolve ends that incident, if it is open.
+	Resolve(stream string, code Code) error
 }
 
 // Unit is a file, a window, a snapshot or a stretch of a log.
@@ -117,8 +135,13 @@ type Unit struct {
 	Rank    uint32
 	Reading Reading
 	// Whole says that the read has every row of the table, so that when the unit ends Complete,
-	// a key that did not come up, and that no higher rank has given, is deleted.
+	// a key that did not come up, and that no higher rank has given, is deleted. Where Entry.Complete
+	// lists columns, that holds among the rows that have the values which came up in them.
 	Whole bool
+	// Days, if set, are those that the source asked for. A Whole unit of a stream that is complete
+	// by its `date` covers them all, with or without rows, among the rows that Only picks.
+	Days Days
+	Only Match
 	// Certain says that the source knows of many deletes, so that they need no confirmation.
 	Certain bool
 	// Reread marks the units that Request.Reread asked for.

@@ -56,3 +56,12 @@ func ValueOf[T any](p Position) (value T, err error) {
 	}
 	return value, nil
 }
+
+// Finished is where a stream's topic ended after its last complete read. Under `mode: overwrite`, delivery goes from one to the next.
+type Finished struct {
+	TopicID string  `json:"topic"`
+	Ends    []int64 `json:"ends"` // by partition; each is past a transaction's marker, or 0
+}
+
+// FinishedKey is the key of a stream's Finished in the state topic.
+func FinishedKey(stream string) string { return "finished/" + stream }

@@ -66,7 +66,7 @@ func Main(drivers ...connector.Driver) int {
 		commands []*cobra.Command
 	}{
 		{"Run:", []*cobra.Command{a.runCommand(), a.tryCommand()}},
-		{"Look:", []*cobra.Command{a.statusCommand(), a.runsCommand(), a.traceCommand(), a.tailCommand(), a.schemaCommand(), a.rejectsCommand()}},
+		{"Look:", a.lookCommands()},
 		{"Recover:", append(a.recoveryCommands(), a.cancelCommand(), a.destroyCommand())},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -7,12 +7,18 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets/store"
 )
+
+func (a *app) lookCommands() []*cobra.Command {
+	return []*cobra.Command{a.statusCommand(), a.runsCommand(), a.traceCommand(), a.tailCommand(), a.schemaCommand(), a.rejectsCommand()}
+}
 
 // view is a pipeline as Kafka has it. Reading it waits for no open transaction.
 type view struct {

@@ -6,8 +6,12 @@ import (
 
 	"github.com/pawl/pawl/cmd/cli"
 	"github.com/pawl/pawl/connector/files"
+	"github.com/pawl/pawl/connector/filesink"
+	"github.com/pawl/pawl/connector/http"
 	"github.com/pawl/pawl/connector/postgres"
 	"github.com/pawl/pawl/connector/sqlite"
 )
 
-func main() { os.Exit(cli.Main(files.Driver, postgres.Driver, sqlite.Driver)) }
+func main() {
+	os.Exit(cli.Main(files.Driver, filesink.Driver, http.Driver, postgres.Driver, sqlite.Driver))
+}

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"database/sql"
 	"fmt"
+	"maps"
 	"net/url"
 	"os"
 	"os/exec"
@@ -31,12 +32,21 @@ func TestIntoSQLite(t *testing.T) { scripts(t, "sqlite", "both", "sqlite") }
 
 func TestIntoPostgres(t *testing.T) { scripts(t, "postgres", "both", "postgres") }
 
-func TestFromPostgres(t *testing.T) { scripts(t, "postgres", "source") }
+func TestFromPostgres(t *testing.T) { extension{source: true}.scripts(t, "postgres", "source") }
 
 // scripts runs folders of testdata. In a script's YAML files, the line HEAD stands for a name,
 // the brokers, a files source on the script's folder and an empty destination. With CAPTURE,
 // the source is an empty PostgreSQL database instead.
-func scripts(t *testing.T, kind string, folders ...string) {
+func scripts(t *testing.T, kind string, folders ...string) { extension{}.scripts(t, kind, folders...) }
+
+// extension is what some scripts need besides the usual.
+type extension struct {
+	source   bool // an empty PostgreSQL database as $SOURCE
+	setup    func(*testscript.Env)
+	commands map[string]func(*testscript.TestScript, []string)
+}
+
+func (e extension) scripts(t *testing.T, kind string, folders ...string) {
 	var files []string
 	for _, folder := range folders {
 		found, _ := filepath.Glob(filepath.Join("testdata", folder, "*.txtar"))
@@ -58,11 +68,14 @@ func scripts(t *testing.T, kind string, folders ...string) {
 			}
 			head := "name: ${NAME}\nkafka: {brokers: '${KAFKA}'}\nsource: %s\ndestination: " + db.Settings()
 			heads := strings.NewReplacer("HEAD", fmt.Sprintf(head, "{type: files, path: ., settle: 50ms, every: 20ms}"), "CAPTURE", fmt.Sprintf(head, "{type: postgres, url: '${SOURCE}'}"))
-			if folders[0] == "source" {
+			if e.source {
 				source := testkit.NewDatabase(t, "postgres")
 				env.Values["source"] = source
 				env.Setenv("SOURCE", source.Address)
 				env.Setenv("SOURCE_NAME", source.Text("select current_database()"))
+			}
+			if e.setup != nil {
+				e.setup(env)
 			}
 			pipelines, err := filepath.Glob(filepath.Join(env.WorkDir, "*.yaml"))
 			for _, path := range pipelines {
@@ -71,11 +84,11 @@ func scripts(t *testing.T, kind string, folders ...string) {
 			}
 			return err
 		},
-		Cmds: commands(t),
+		Cmds: commands(t, e.commands),
 	})
 }
 
-func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []string) {
+func commands(t *testing.T, more map[string]func(*testscript.TestScript, []string)) map[string]func(*testscript.TestScript, bool, []string) {
 	db := func(ts *testscript.TestScript) *testkit.Database { return ts.Value("db").(*testkit.Database) }
 	source := func(ts *testscript.TestScript) *testkit.Database { return ts.Value("source").(*testkit.Database) }
 	both := func(ts *testscript.TestScript, args []string) (got, want string) {
@@ -219,6 +232,7 @@ func commands(t *testing.T) map[string]func(*testscript.TestScript, bool, []stri
 			ts.Check(os.WriteFile(ts.MkAbs(args[1]), packed.Bytes(), 0o600))
 		},
 	}
+	maps.Copy(all, more)
 	commands := map[string]func(*testscript.TestScript, bool, []string){}
 	for name, command := range all {
 		commands[name] = func(ts *testscript.TestScript, negated bool, args []string) {

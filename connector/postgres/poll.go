@@ -97,7 +97,7 @@ func (p *poller) open(ctx context.Context) (err error) {
 		p.stored, err = offsets.ValueOf[pollPosition](p.Positions[0])
 		p.position = p.stored
 	case start == "destination":
-		p.position.Cursor, err = p.Delivered(ctx, p.Name)
+		p.position.Cursor, err = p.Delivered(ctx, p.Name, connector.Match{})
 	default:
 		p.position.Cursor = start
 	}

@@ -31,7 +31,7 @@ type dialect struct {
 	pool *pgxpool.Pool
 }
 
-func newSink(config connector.Config) (connector.Sink, error) {
+func newSink(config connector.Config, _ []connector.Entry) (connector.Sink, error) {
 	d := &dialect{Connections: 2}
 	switch err := config.Settings.Decode(d); {
 	case err != nil:

@@ -33,7 +33,7 @@ type dialect struct {
 	file os.FileInfo // that db has open, once that is known
 }
 
-func newSink(config connector.Config) (connector.Sink, error) {
+func newSink(config connector.Config, _ []connector.Entry) (connector.Sink, error) {
 	d := &dialect{}
 	if err := config.Settings.Decode(d); err != nil {
 		return nil, err

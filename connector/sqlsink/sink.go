@@ -88,7 +88,8 @@ func (s *Sink) Claim(ctx context.Context, table connector.Table, partitions []in
 }
 
 // Newest implements connector.Sink.
-func (s *Sink) Newest(ctx context.Context, table string, columns []string, limit string) (rows [][]*string, err error) {
+func (s *Sink) Newest(ctx context.Context, top connector.Top) (rows [][]*string, err error) {
+	table, columns, limit := top.Table, top.Columns, top.Limit
 	const enough = 10_000 // for one of them to be valid
 	d := &definition{dialect: s.dialect}
 	if d.name, err = s.dialect.Table(table); err != nil {

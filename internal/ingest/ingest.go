@@ -110,6 +110,7 @@ func (o *output) source() reader {
 // open pins the streams' layouts, starts the runs of a request, and reads the positions.
 func (o *output) open() (request connector.Request, err error) {
 	request = connector.Request{Task: o.Task, Follow: o.Follow, Trial: o.env.Trial, Lower: map[string]string{}, Delivered: o.delivered}
+	request.Range = connector.Range{Days: connector.Days{First: o.Request.FirstDay, Last: o.Request.LastDay}, IDs: o.Request.IDs}
 	request.Task.Streams = nil
 	for _, described := range o.Task.Streams {
 		s, err := openStream(o, described)

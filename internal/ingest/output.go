@@ -165,6 +165,30 @@ func (o *output) Expect(stream string, size int64) {
 
 func (o *output) Warn(stream, message string) { o.env.Tally.Note(stream, message) }
 
+func (o *output) Raise(stream string, cause *connector.Fatal) error {
+	incident := ledger.Incident{Stream: stream, Phase: ledger.Source, Code: cause.Code, Cause: cause.Cause.Error(), Next: cause.Next}
+	if stored := incident.Stored(o.env.State); !stored.Open() || stored.Cause != incident.Cause {
+		o.Warn(stream, cause.Error())
+	}
+	o.env.Tally.Update(stream, func(t *ledger.Totals) { t.Incidents++ })
+	return o.writeIncident(incident.Raise(o.env.State, o.env.Cluster.Names)...)
+}
+
+func (o *output) Resolve(stream string, code connector.Code) error {
+	if incident := (ledger.Incident{Stream: stream, Phase: ledger.Source, Code: code}).Stored(o.env.State); incident.Open() {
+		return o.writeIncident(incident.Resolve(o.env.Cluster.Names))
+	}
+	return nil
+}
+
+// writeIncident waits for the commit, and reads it back so that the next call knows of it.
+func (o *output) writeIncident(records ...topic.Record) error {
+	if err := errors.Join(o.write(records...), o.Flush()); err != nil {
+		return err
+	}
+	return o.env.State.Refresh(o.ctx)
+}
+
 // finish ends a job whose source has returned without an error.
 func (o *output) finish(positions []offsets.Position) error {
 	if err := o.Advance(); err != nil {

@@ -117,7 +117,7 @@ func (o *output) restamp(positions []offsets.Position) error {
 }
 
 // delivered implements connector.Request.Delivered.
-func (o *output) delivered(ctx context.Context, name string) (string, error) {
+func (o *output) delivered(ctx context.Context, name string, only connector.Match) (string, error) {
 	s := o.streams[name]
 	if o.env.Sink == nil || o.env.Trial {
 		return "", nil
@@ -132,7 +132,7 @@ func (o *output) delivered(ctx context.Context, name string) (string, error) {
 	if t := rows.Columns[cursor].Type; t.Kind.Dated() {
 		limit = string(schema.AppendText(nil, schema.AppendLong(nil, schema.Present(t.Kind)), t))
 	}
-	newest, err := o.env.Sink.Newest(ctx, s.Options.Table, columns, limit)
+	newest, err := o.env.Sink.Newest(ctx, connector.Top{Table: s.Options.Table, Entry: s.Entry, Columns: columns, Limit: limit, Only: only})
 	builder := s.Rules.NewBuilder()
 	for _, texts := range newest {
 		saved := &schema.Saved{Sound: map[string]string{}}

@@ -51,6 +51,7 @@ type Request struct {
 
 	FirstDay string    `json:"first_day,omitempty"` // of a backfill
 	LastDay  string    `json:"last_day,omitempty"`
+	IDs      []string  `json:"ids,omitempty"`
 	Since    time.Time `json:"since,omitzero"`    // a replay starts at this time,
 	Offsets  []int64   `json:"offsets,omitempty"` // or at these offsets by partition, of which the last stands for the rest
 

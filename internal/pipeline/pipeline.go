@@ -21,6 +21,7 @@ import (
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/internal/watch"
 )
 
 // Pipeline is a checked pipeline file.
@@ -37,6 +38,9 @@ type Pipeline struct {
 	// Heal says that a damaged position is replaced by the one before it, unasked.
 	Heal bool
 
+	Watch watch.Pipeline
+
+	entries   []connector.Entry
 	reconcile Reconcile // for streams that have none of their own
 }
 
@@ -102,11 +106,12 @@ func build(root *node, drivers []connector.Driver) (*Pipeline, error) {
 		Heal        struct {
 			Mode string `yaml:"mode"`
 		} `yaml:"heal"`
+		Watch watch.Pipeline `yaml:",inline"`
 	}{Kafka: topic.DefaultSettings(), RetryFor: 30 * time.Second}
 	if err := root.Decode(&top); err != nil {
 		return nil, err
 	}
-	p := &Pipeline{Name: top.Name, Kafka: top.Kafka, RetryFor: top.RetryFor, Heal: top.Heal.Mode != "off", reconcile: top.Reconcile}
+	p := &Pipeline{Name: top.Name, Kafka: top.Kafka, RetryFor: top.RetryFor, Heal: top.Heal.Mode != "off", Watch: top.Watch, reconcile: top.Reconcile}
 	switch {
 	case !slices.Contains([]string{"", "auto_safe", "auto", "off"}, top.Heal.Mode):
 		return nil, root.Blame(errors.New("choose from auto_safe, auto, off"), "heal", "mode")
@@ -122,14 +127,17 @@ func build(root *node, drivers []connector.Driver) (*Pipeline, error) {
 	if err := p.checkKafka(root); err != nil {
 		return nil, err
 	}
-	entries, err := p.readStreams(top.Streams, top.Defaults)
-	if err != nil {
+	if err := p.Watch.Check(root); err != nil {
+		return nil, err
+	}
+	var err error
+	if p.entries, err = p.readStreams(top.Streams, top.Defaults); err != nil {
 		return nil, err
 	}
 	if top.Source != nil {
 		driver, err := choose(top.Source, drivers, func(d connector.Driver) bool { return d.NewSource != nil })
 		if err == nil {
-			p.Source, err = driver.NewSource(p.config(top.Source), entries)
+			p.Source, err = driver.NewSource(p.config(top.Source), p.entries)
 		}
 		if err != nil {
 			return nil, err
@@ -200,7 +208,7 @@ func (p *Pipeline) Redirect(drivers []connector.Driver, driver, path string) err
 func (p *Pipeline) openSink(settings *node, drivers []connector.Driver) error {
 	driver, err := choose(settings, drivers, func(d connector.Driver) bool { return d.NewSink != nil })
 	if err == nil {
-		p.Sink, err = driver.NewSink(p.config(settings))
+		p.Sink, err = driver.NewSink(p.config(settings), p.entries)
 	}
 	return err
 }

@@ -6,25 +6,32 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/watch"
 	"github.com/pawl/pawl/schema"
 )
 
 // Stream is what the engine needs of one item of `streams`.
 type Stream struct {
-	Name       string
-	Topic      string           `yaml:"topic"`
-	To         string           `yaml:"to"`
-	Format     string           `yaml:"format"`
-	Mode       string           `yaml:"mode"`
-	HashKey    connector.Secret `yaml:"hash_key"`
-	MaxRejects ledger.Tolerance `yaml:"max_rejects"`
-	From       string           `yaml:"from"`
-	Purge      string           `yaml:"purge"`
-	Reconcile  Reconcile        `yaml:"reconcile"`
+	Name             string
+	Topic            string `yaml:"topic"`
+	To               string `yaml:"to"`
+	Format           string `yaml:"format"`
+	connector.Policy `yaml:",inline"`
+	HashKey          connector.Secret `yaml:"hash_key"`
+	MaxRejects       ledger.Tolerance `yaml:"max_rejects"`
+	From             string           `yaml:"from"`
+	Purge            string           `yaml:"purge"`
+	Reconcile        Reconcile        `yaml:"reconcile"`
+	Watch            watch.Stream     `yaml:",inline"`
+	Foreign          foreign.Settings `yaml:",inline"`
+	Spec             schema.Spec
+	Complete         connector.Scope
 	// Config is the stream's settings, and its source's and destination's, as JSON without secrets.
 	Config string
 
@@ -79,13 +86,14 @@ func (p *Pipeline) readStreams(streams, defaults *node) ([]connector.Entry, erro
 
 func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
 	settings := struct {
-		Stream  `yaml:",inline"`
-		Key     *node    `yaml:"key"`
-		Version string   `yaml:"version"`
-		Date    string   `yaml:"date"`
-		Columns *node    `yaml:"columns"`
-		Exclude []string `yaml:"exclude"`
-		Hash    []string `yaml:"hash"`
+		Stream   `yaml:",inline"`
+		Key      *node    `yaml:"key"`
+		Version  string   `yaml:"version"`
+		Date     string   `yaml:"date"`
+		Columns  *node    `yaml:"columns"`
+		Exclude  []string `yaml:"exclude"`
+		Hash     []string `yaml:"hash"`
+		Complete []string `yaml:"complete"`
 	}{Stream: Stream{Name: item.key, MaxRejects: ledger.DefaultTolerance, Reconcile: p.reconcile, settings: item}}
 	err := item.Decode(&settings)
 	s := settings.Stream
@@ -98,8 +106,6 @@ func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
 		err = item.Blame(errors.New("a topic's name has up to 249 letters, digits, dots, hyphens and underscores"), "topic")
 	case !slices.Contains([]string{"", "avro", "json"}, s.Format):
 		err = item.Blame(errors.New("this is the format of the topic's records, avro or json; a file's own format needs no setting"), "format")
-	case s.Mode != "" && s.Mode != "merge":
-		err = item.Blame(errors.New("the only mode is merge"), "mode")
 	case s.Purge != "" && s.Purge != "on_start":
 		err = item.Blame(errors.New("write on_start, or leave it out"), "purge")
 	case len(settings.Hash) > 0 && !s.HashKey.IsSet():
@@ -114,7 +120,29 @@ func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
 	if err == nil && settings.Columns != nil {
 		spec.Inputs, err = readColumns(settings.Columns)
 	}
-	return s, connector.Entry{Name: s.Name, From: s.From, Spec: spec, Settings: item}, err
+	if s.Spec = spec; err == nil {
+		err = cmp.Or(s.readPolicy(settings.Complete), s.Watch.Check(item, item.file.folder), s.Foreign.Check(item, spec))
+	}
+	return s, connector.Entry{Name: s.Name, From: s.From, Spec: spec, Policy: s.Policy, Complete: s.Complete, Settings: item}, err
+}
+
+// readPolicy checks `mode`, `deletes` and `complete`, and fills in their defaults.
+func (s *Stream) readPolicy(complete []string) error {
+	s.Mode = cmp.Or(connector.Mode(strings.ToLower(string(s.Mode))), connector.Merge)
+	deletes := connector.Deletes(strings.ToLower(string(s.Deletes)))
+	s.Deletes, s.Complete = cmp.Or(deletes, connector.Hard), connector.Scope{Columns: complete}
+	if slices.Equal(complete, []string{"table"}) || len(complete) == 0 && s.Mode == connector.Overwrite {
+		s.Complete = connector.Scope{Table: true}
+	}
+	switch {
+	case !slices.Contains([]connector.Mode{connector.Merge, connector.History, connector.Append, connector.Overwrite}, s.Mode):
+		return s.settings.Blame(errors.New("choose from merge, history, append, overwrite"), "mode")
+	case !slices.Contains([]connector.Deletes{connector.Hard, connector.Soft, connector.Ignore}, s.Deletes):
+		return s.settings.Blame(errors.New("choose from hard, soft, ignore"), "deletes")
+	case s.Deletes != connector.Hard && s.Mode != connector.Merge:
+		return s.settings.Blame(fmt.Errorf("this is for `mode: merge`; %s has its own way with a delete", s.Mode), "deletes")
+	}
+	return nil
 }
 
 func readColumns(columns *node) ([]schema.Input, error) {
