@@ -112,6 +112,13 @@ func (s *Sink) Newest(ctx context.Context, top connector.Top) (rows [][]*string,
 		if limit != "" {
 			condition, args = Quote(columns[0])+" <= $1", []string{limit}
 		}
+		if only := top.Only; only.Column != "" {
+			if _, found := d.find(only.Column); !found {
+				return nil
+			}
+			args = append(args, only.Value)
+			condition += fmt.Sprintf(" and %s = $%d", Quote(only.Column), len(args))
+		}
 		found, err := tx.Query(ctx, fmt.Sprintf("select %s from %s where %s order by %s desc limit %d", commas(texts), d.name, condition, Quote(columns[0]), enough), args...)
 		for _, row := range found {
 			values := make([]*string, len(row))
