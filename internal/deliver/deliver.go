@@ -38,10 +38,13 @@ type Env struct {
 // Stream is this process's share of one stream.
 type Stream struct {
 	Name, Table string
-	Partitions  []int32
-	Tolerance   ledger.Tolerance
-	Retention   time.Duration // of its topic's tombstones; 0 if they stay
-	Config      string
+	Entry       string // the item of `streams` that it comes from
+	connector.Policy
+	Complete   connector.Scope
+	Partitions []int32
+	Tolerance  ledger.Tolerance
+	Retention  time.Duration // of its topic's tombstones; 0 if they stay
+	Config     string
 	// Requests are those that are due. Unless it is paused, the stream goes on after them.
 	Requests ledger.Requests
 	Paused   bool

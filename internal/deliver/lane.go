@@ -43,7 +43,10 @@ func newLane(d *delivery, stream Stream, layout *topic.Layout) (*lane, error) {
 func (l *lane) use(layout *topic.Layout) (err error) {
 	if l.collapser, err = newCollapser(layout); err == nil {
 		l.layout = layout
-		l.table = connector.Table{Name: l.Table, Schema: l.collapser.decoder.Current, Topic: layout.Topic, TopicID: layout.TopicID, Partitions: layout.Partitions}
+		l.table = connector.Table{
+			Name: l.Table, Entry: l.Entry, Policy: l.Policy,
+			Schema: l.collapser.decoder.Current, Topic: layout.Topic, TopicID: layout.TopicID, Partitions: layout.Partitions,
+		}
 		for _, framing := range layout.Values[:len(layout.Values)-1] {
 			l.table.Earlier = append(l.table.Earlier, framing.Shape)
 		}
