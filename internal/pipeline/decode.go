@@ -39,6 +39,8 @@ func (n *node) decode(into reflect.Value, literal bool) error {
 		return n.decode(into.Elem(), literal)
 	case into.Kind() == reflect.Slice:
 		return n.decodeList(into, literal)
+	case into.Kind() == reflect.Map:
+		return n.decodeMap(into, literal)
 	}
 	if err := n.expect(scalar, "one value"); err != nil {
 		return err
@@ -105,6 +107,22 @@ func (n *node) decodeList(into reflect.Value, literal bool) error {
 		if err := item.decode(into.Index(i), literal); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// decodeMap reads a mapping whose keys are the user's own.
+func (n *node) decodeMap(into reflect.Value, literal bool) error {
+	if err := n.expect(mapping, "pairs, each as `name: value` and with a space after the colon"); err != nil {
+		return err
+	}
+	into.Set(reflect.MakeMap(into.Type()))
+	for _, child := range n.children {
+		value := reflect.New(into.Type().Elem()).Elem()
+		if err := child.decode(value, literal); err != nil {
+			return err
+		}
+		into.SetMapIndex(reflect.ValueOf(child.key).Convert(into.Type().Key()), value)
 	}
 	return nil
 }

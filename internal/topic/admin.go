@@ -26,6 +26,8 @@ type Info struct {
 	MaxBatch int
 	// Retention is how long it keeps a tombstone. Describe leaves it out.
 	Retention time.Duration
+	// KeepsAll says that no record is ever compacted away or deleted. Describe leaves it out.
+	KeepsAll bool
 	// Unfit, if not nil, says why Pawl cannot publish to it. Describe leaves it out.
 	Unfit error
 }
@@ -63,7 +65,8 @@ func (c *Cluster) describe(ctx context.Context, names []string) (infos map[strin
 }
 
 // Ensure creates those of the streams' topics, and of the pipeline's own, that are missing, and describes them all.
-func (c *Cluster) Ensure(ctx context.Context, streamTopics []string) (map[string]Info, error) {
+// Those of the streams' topics that are also in keepAll keep every change for ever, or else are Unfit.
+func (c *Cluster) Ensure(ctx context.Context, streamTopics []string, keepAll ...string) (map[string]Info, error) {
 	names := slices.Concat(c.OwnTopics(), streamTopics)
 	infos, brokers, err := c.describe(ctx, names)
 	if err != nil {
@@ -71,15 +74,26 @@ func (c *Cluster) Ensure(ctx context.Context, streamTopics []string) (map[string
 	}
 	missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return infos[name].Name != "" })
 	if len(missing) > 0 {
-		if err := c.create(ctx, missing, brokers); err != nil {
+		if err := c.create(ctx, missing, keepAll, brokers); err != nil {
 			return nil, err
 		}
 		if infos, err = c.await(ctx, names); err != nil {
 			return nil, err
 		}
 	}
-	return c.withConfigs(ctx, infos)
+	infos, err = c.withConfigs(ctx, infos)
+	for _, name := range keepAll {
+		if info, found := infos[name]; found && !info.KeepsAll && info.Unfit == nil {
+			info.Unfit = connector.Fatalf(connector.TopicUnfit, "topic %s is compacted, and the stream's mode needs every change", name).
+				Hint("Run: kafka-configs --bootstrap-server BROKER --alter --topic %s --add-config min.compaction.lag.ms=%d,delete.retention.ms=%[2]d", name, forEver)
+			infos[name] = info
+		}
+	}
+	return infos, err
 }
+
+// forEver is 1,000 years, in milliseconds. Kafka adds such a setting to the time, which the largest number would overflow.
+const forEver = 1000 * 365 * 24 * 3600 * 1000
 
 // Inspect is Ensure for a command that creates nothing. It leaves out the topics that are missing.
 func (c *Cluster) Inspect(ctx context.Context, names ...string) (map[string]Info, error) {
@@ -107,14 +121,17 @@ func (c *Cluster) withConfigs(ctx context.Context, infos map[string]Info) (map[s
 	return infos, nil
 }
 
-func (c *Cluster) create(ctx context.Context, names []string, brokers int) error {
-	retention := strconv.FormatInt(c.settings.Retention.Milliseconds(), 10)
+func (c *Cluster) create(ctx context.Context, names, keepAll []string, brokers int) error {
 	request := kmsg.NewPtrCreateTopicsRequest()
 	for _, name := range names {
 		t := kmsg.NewCreateTopicsRequestTopic()
 		t.Topic, t.NumPartitions, t.ReplicationFactor = name, c.settings.Partitions, c.settings.Replication
 		if t.ReplicationFactor == 0 {
 			t.ReplicationFactor = int16(min(brokers, 3))
+		}
+		retention := strconv.FormatInt(c.settings.Retention.Milliseconds(), 10)
+		if slices.Contains(keepAll, name) {
+			retention = strconv.FormatInt(forEver, 10)
 		}
 		configs := map[string]string{"cleanup.policy": "compact", "min.compaction.lag.ms": retention, "delete.retention.ms": retention}
 		if slices.Contains(c.OwnTopics(), name) {
@@ -170,6 +187,8 @@ func withSettings(info Info, configs []kadm.Config) Info {
 		info.Retention = time.Duration(tombstones) * time.Millisecond
 	}
 	keepsAll := values["retention.ms"] == "-1" && values["retention.bytes"] == "-1"
+	lag, _ := strconv.ParseInt(values["min.compaction.lag.ms"], 10, 64)
+	info.KeepsAll = keepsAll && values["cleanup.policy"] == "delete" || lag >= forEver
 	if policy := values["cleanup.policy"]; policy != "compact" && !keepsAll {
 		info.Unfit = connector.Fatalf(connector.TopicUnfit, "topic %s has cleanup.policy=%s, so Kafka would delete rows that are still current", info.Name, policy).
 			Hint("Run: kafka-configs --bootstrap-server BROKER --alter --topic %s --add-config cleanup.policy=compact", info.Name)
