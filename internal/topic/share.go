@@ -12,11 +12,15 @@ import (
 // Share is units of work by name: a topic with its partitions, or a task with the one unit 0.
 type Share map[string][]int32
 
+// Whole, added to the partitions that are wanted of a topic, asks for all of them or none.
+// It is never in a share that is given.
+const Whole int32 = -1
+
 // Covers tells whether the share holds every unit of another.
 func (s Share) Covers(other Share) bool {
 	for name, units := range other {
 		for _, unit := range units {
-			if !slices.Contains(s[name], unit) {
+			if unit != Whole && !slices.Contains(s[name], unit) {
 				return false
 			}
 		}
@@ -69,46 +73,64 @@ func assign(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRequestGroup
 	return assignments
 }
 
-// balance gives each unit to the earliest greedy member that wants it. Failing that, it stays
-// with its holder while the holder has no more than a fair part, else goes to the least busy.
-func balance(offers []offer) []Share {
-	type unit struct {
-		name   string
-		number int32
-	}
-	candidates := map[unit][]int{}
-	shares, loads := make([]Share, len(offers)), make([]int, len(offers))
+// unit is what is given out in one piece.
+type unit struct {
+	name   string
+	number int32
+}
+
+// in lists what the unit stands for in a share.
+func (u unit) in(s Share) []int32 {
+	return slices.DeleteFunc(slices.Clone(s[u.name]), func(n int32) bool { return n == Whole || u.number != Whole && n != u.number })
+}
+
+// candidates lists the members that want each unit. A topic is one unit if any member wants it whole.
+func candidates(offers []offer) map[unit][]int {
+	found := map[unit][]int{}
 	for i, o := range offers {
-		shares[i] = Share{}
 		for name, numbers := range o.Wants {
+			if slices.ContainsFunc(offers, func(o offer) bool { return slices.Contains(o.Wants[name], Whole) }) {
+				numbers = []int32{Whole}
+			}
 			for _, number := range numbers {
-				candidates[unit{name, number}] = append(candidates[unit{name, number}], i)
+				found[unit{name, number}] = append(found[unit{name, number}], i)
 			}
 		}
 	}
-	units := slices.SortedFunc(maps.Keys(candidates), func(a, b unit) int {
+	return found
+}
+
+// balance gives each unit to the earliest greedy member that wants it. Failing that, it stays
+// with its holder while the holder has no more than a fair part, else goes to the least busy.
+func balance(offers []offer) []Share {
+	wanted := candidates(offers)
+	shares, loads := make([]Share, len(offers)), make([]int, len(offers))
+	for i := range shares {
+		shares[i] = Share{}
+	}
+	units := slices.SortedFunc(maps.Keys(wanted), func(a, b unit) int {
 		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.number, b.number))
 	})
 	fair := (len(units) + len(offers) - 1) / max(1, len(offers))
 	give := func(u unit, members []int, order func(a, b int) int) bool {
 		if len(members) > 0 {
 			i := slices.MinFunc(members, order)
-			shares[i][u.name] = append(shares[i][u.name], u.number)
+			shares[i][u.name] = append(shares[i][u.name], u.in(offers[i].Wants)...)
 			loads[i]++
 		}
 		return len(members) > 0
 	}
 	among := func(u unit, keep func(int) bool) []int {
-		return slices.DeleteFunc(slices.Clone(candidates[u]), func(i int) bool { return !keep(i) })
+		return slices.DeleteFunc(slices.Clone(wanted[u]), func(i int) bool { return !keep(i) })
 	}
 	earliest := func(a, b int) int { return cmp.Compare(offers[a].GreedySince, offers[b].GreedySince) }
 	idlest := func(a, b int) int { return cmp.Compare(loads[a], loads[b]) }
 	units = slices.DeleteFunc(units, func(u unit) bool {
 		return give(u, among(u, func(i int) bool { return offers[i].GreedySince != 0 }), earliest) ||
-			give(u, among(u, func(i int) bool { return loads[i] < fair && slices.Contains(offers[i].Holds[u.name], u.number) }), idlest)
+			give(u, among(u, func(i int) bool { return loads[i] < fair && len(u.in(offers[i].Holds)) > 0 }), idlest)
 	})
 	for _, u := range units {
-		give(u, candidates[u], idlest)
+		give(u, wanted[u], idlest)
 	}
 	return shares
 }
