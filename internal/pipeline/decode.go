@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,7 +15,15 @@ import (
 
 // Decode implements connector.Settings. A field of type connector.Secret keeps its ${…} for
 // later, one tagged `yaml:"name,literal"` has none, and in any other they are resolved now.
-func (n *node) Decode(into any) error { return n.decode(reflect.ValueOf(into).Elem(), false) }
+// One tagged `yaml:"name,short"` takes a single value that is given in place of its struct, and
+// one tagged `choices:"a b"` takes only those words, in any case.
+func (n *node) Decode(into any) error {
+	target := reflect.ValueOf(into).Elem()
+	if n.file.outline != nil {
+		n.file.outline(n.path, target)
+	}
+	return n.decode(target, false)
+}
 
 func (n *node) decode(into reflect.Value, literal bool) error {
 	n.decoded = true
@@ -67,6 +76,11 @@ func (n *node) expect(kind nodeKind, what string) error {
 }
 
 func (n *node) decodeStruct(into reflect.Value) error {
+	for field, value := range into.Fields() {
+		if n.kind == scalar && strings.HasSuffix(field.Tag.Get("yaml"), ",short") {
+			return n.decode(value, false)
+		}
+	}
 	if err := n.expect(mapping, "settings, each as `name: value` and with a space after the colon"); err != nil {
 		return err
 	}
@@ -79,7 +93,9 @@ func (n *node) decodeStruct(into reflect.Value) error {
 		case key == "":
 			continue
 		case child != nil:
-			err = child.decode(value, option == "literal")
+			if err = child.decode(value, option == "literal"); err == nil {
+				err = child.choose(value, strings.Fields(field.Tag.Get("choices")))
+			}
 		}
 		if err != nil {
 			return err
@@ -87,6 +103,17 @@ func (n *node) decodeStruct(into reflect.Value) error {
 		if key != "" {
 			n.offered = append(n.offered, key)
 		}
+	}
+	return nil
+}
+
+// choose holds a decoded word to its choices, if it has any.
+func (n *node) choose(word reflect.Value, choices []string) error {
+	if len(choices) == 0 || word.String() == "" {
+		return nil
+	}
+	if word.SetString(strings.ToLower(word.String())); !slices.Contains(choices, word.String()) {
+		return n.Blame(errors.New("choose from " + strings.Join(choices, ", ")))
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package pipeline
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -68,6 +69,8 @@ type file struct {
 	name, folder string
 	anchors      map[string]ast.Node
 	nodes        int
+	// outline, if set, is shown each value that a path is about to be decoded into.
+	outline func(path string, into reflect.Value)
 }
 
 func (f *file) parse(content []byte) (*node, error) {

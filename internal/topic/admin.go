@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,14 +40,9 @@ func (c *Cluster) Describe(ctx context.Context, names ...string) (map[string]Inf
 }
 
 func (c *Cluster) describe(ctx context.Context, names []string) (infos map[string]Info, brokers int, err error) {
-	request := kmsg.NewPtrMetadataRequest()
-	request.AllowAutoTopicCreation = false
-	for _, name := range names {
-		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
-	}
-	response, err := request.RequestWith(ctx, c.client)
+	response, err := c.metadata(ctx, names, false)
 	if err != nil {
-		return nil, 0, c.failed("listing topics", err)
+		return nil, 0, err
 	}
 	infos = map[string]Info{}
 	for _, t := range response.Topics {
@@ -55,45 +51,29 @@ func (c *Cluster) describe(ctx context.Context, names []string) (infos map[strin
 		} else if err != nil {
 			return nil, 0, c.failed("describing topic "+*t.Topic, err)
 		}
-		info := Info{Name: *t.Topic, ID: kadm.TopicID(t.TopicID).String(), Partitions: int32(len(t.Partitions))}
-		if response.ClusterID != nil {
-			info.Cluster = *response.ClusterID
-		}
-		infos[info.Name] = info
+		infos[*t.Topic] = infoOf(response, t)
 	}
 	return infos, len(response.Brokers), nil
 }
 
-// Ensure creates those of the streams' topics, and of the pipeline's own, that are missing, and describes them all.
-// Those of the streams' topics that are also in keepAll keep every change for ever, or else are Unfit.
-func (c *Cluster) Ensure(ctx context.Context, streamTopics []string, keepAll ...string) (map[string]Info, error) {
-	names := slices.Concat(c.OwnTopics(), streamTopics)
-	infos, brokers, err := c.describe(ctx, names)
-	if err != nil {
-		return nil, err
+func (c *Cluster) metadata(ctx context.Context, names []string, withGrants bool) (*kmsg.MetadataResponse, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.AllowAutoTopicCreation, request.IncludeTopicAuthorizedOperations = false, withGrants
+	request.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
+	for _, name := range names {
+		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &name})
 	}
-	missing := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return infos[name].Name != "" })
-	if len(missing) > 0 {
-		if err := c.create(ctx, missing, keepAll, brokers); err != nil {
-			return nil, err
-		}
-		if infos, err = c.await(ctx, names); err != nil {
-			return nil, err
-		}
-	}
-	infos, err = c.withConfigs(ctx, infos)
-	for _, name := range keepAll {
-		if info, found := infos[name]; found && !info.KeepsAll && info.Unfit == nil {
-			info.Unfit = connector.Fatalf(connector.TopicUnfit, "topic %s is compacted, and the stream's mode needs every change", name).
-				Hint("Run: kafka-configs --bootstrap-server BROKER --alter --topic %s --add-config min.compaction.lag.ms=%d,delete.retention.ms=%[2]d", name, forEver)
-			infos[name] = info
-		}
-	}
-	return infos, err
+	response, err := request.RequestWith(ctx, c.client)
+	return response, c.failed("listing topics", err)
 }
 
-// forEver is 1,000 years, in milliseconds. Kafka adds such a setting to the time, which the largest number would overflow.
-const forEver = 1000 * 365 * 24 * 3600 * 1000
+func infoOf(response *kmsg.MetadataResponse, t kmsg.MetadataResponseTopic) Info {
+	info := Info{Name: *t.Topic, ID: kadm.TopicID(t.TopicID).String(), Partitions: int32(len(t.Partitions))}
+	if response.ClusterID != nil {
+		info.Cluster = *response.ClusterID
+	}
+	return info
+}
 
 // Inspect is Ensure for a command that creates nothing. It leaves out the topics that are missing.
 func (c *Cluster) Inspect(ctx context.Context, names ...string) (map[string]Info, error) {
@@ -101,10 +81,18 @@ func (c *Cluster) Inspect(ctx context.Context, names ...string) (map[string]Info
 	if err != nil || len(infos) == 0 {
 		return nil, err
 	}
-	return c.withConfigs(ctx, infos)
+	return c.usable(c.withConfigs(ctx, infos, nil))
 }
 
-func (c *Cluster) withConfigs(ctx context.Context, infos map[string]Info) (map[string]Info, error) {
+// usable fails if one of the pipeline's own topics is unfit.
+func (c *Cluster) usable(infos map[string]Info, err error) (map[string]Info, error) {
+	for _, name := range c.OwnTopics() {
+		err = cmp.Or(err, infos[name].Unfit)
+	}
+	return infos, err
+}
+
+func (c *Cluster) withConfigs(ctx context.Context, infos map[string]Info, keepAll []string) (map[string]Info, error) {
 	configs, err := c.admin.DescribeTopicConfigs(ctx, slices.Collect(maps.Keys(infos))...)
 	if err != nil {
 		return nil, c.failed("reading the topics' settings", err)
@@ -113,70 +101,12 @@ func (c *Cluster) withConfigs(ctx context.Context, infos map[string]Info) (map[s
 		if config.Err != nil {
 			return nil, c.failed("reading the settings of topic "+config.Name, config.Err)
 		}
-		info := withSettings(infos[config.Name], config.Configs)
-		if infos[config.Name] = info; info.Unfit != nil && slices.Contains(c.OwnTopics(), info.Name) {
-			return nil, info.Unfit
-		}
+		infos[config.Name] = withSettings(infos[config.Name], config.Configs, slices.Contains(keepAll, config.Name))
 	}
 	return infos, nil
 }
 
-func (c *Cluster) create(ctx context.Context, names, keepAll []string, brokers int) error {
-	request := kmsg.NewPtrCreateTopicsRequest()
-	for _, name := range names {
-		t := kmsg.NewCreateTopicsRequestTopic()
-		t.Topic, t.NumPartitions, t.ReplicationFactor = name, c.settings.Partitions, c.settings.Replication
-		if t.ReplicationFactor == 0 {
-			t.ReplicationFactor = int16(min(brokers, 3))
-		}
-		retention := strconv.FormatInt(c.settings.Retention.Milliseconds(), 10)
-		if slices.Contains(keepAll, name) {
-			retention = strconv.FormatInt(forEver, 10)
-		}
-		configs := map[string]string{"cleanup.policy": "compact", "min.compaction.lag.ms": retention, "delete.retention.ms": retention}
-		if slices.Contains(c.OwnTopics(), name) {
-			// These are read whole, and only closed segments are compacted.
-			t.NumPartitions, configs = 1, map[string]string{"cleanup.policy": "compact", "segment.bytes": strconv.Itoa(8 << 20), "min.compaction.lag.ms": "0"}
-		}
-		if t.ReplicationFactor >= 3 {
-			configs["min.insync.replicas"] = "2"
-		}
-		for key, value := range configs {
-			t.Configs = append(t.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: key, Value: &value})
-		}
-		request.Topics = append(request.Topics, t)
-	}
-	response, err := request.RequestWith(ctx, c.client)
-	if err != nil {
-		return c.failed("creating topics", err)
-	}
-	for _, t := range response.Topics {
-		switch err := kerr.ErrorForCode(t.ErrorCode); {
-		case err == nil || errors.Is(err, kerr.TopicAlreadyExists):
-		case kerr.IsRetriable(err) || errors.Is(err, kerr.TopicAuthorizationFailed) || t.ErrorMessage == nil:
-			return c.failed("creating topic "+t.Topic, err)
-		default:
-			return connector.Fatalf(connector.TopicUnfit, "Kafka would not create topic %s: %s", t.Topic, *t.ErrorMessage).
-				Hint("Check `kafka.replication` and `kafka.partitions`, or create the topic with cleanup.policy=compact.")
-		}
-	}
-	return nil
-}
-
-// await waits for new topics to reach the brokers' metadata.
-func (c *Cluster) await(ctx context.Context, names []string) (infos map[string]Info, err error) {
-	err = within(ctx, requestTimeout, func(ctx context.Context) error {
-		for {
-			if infos, err = c.Describe(ctx, names...); err != nil || len(infos) == len(names) {
-				return err
-			}
-			time.Sleep(5 * time.Millisecond)
-		}
-	})
-	return infos, err
-}
-
-func withSettings(info Info, configs []kadm.Config) Info {
+func withSettings(info Info, configs []kadm.Config, keepAll bool) Info {
 	values := map[string]string{"max.message.bytes": "1048588"} // Kafka's default
 	for _, config := range configs {
 		values[config.Key] = config.MaybeValue()
@@ -188,10 +118,14 @@ func withSettings(info Info, configs []kadm.Config) Info {
 	}
 	keepsAll := values["retention.ms"] == "-1" && values["retention.bytes"] == "-1"
 	lag, _ := strconv.ParseInt(values["min.compaction.lag.ms"], 10, 64)
-	info.KeepsAll = keepsAll && values["cleanup.policy"] == "delete" || lag >= forEver
+	info.KeepsAll = keepsAll && values["cleanup.policy"] == "delete" || lag >= forEver && values["cleanup.policy"] == "compact"
 	if policy := values["cleanup.policy"]; policy != "compact" && !keepsAll {
 		info.Unfit = connector.Fatalf(connector.TopicUnfit, "topic %s has cleanup.policy=%s, so Kafka would delete rows that are still current", info.Name, policy).
 			Hint("Run: kafka-configs --bootstrap-server BROKER --alter --topic %s --add-config cleanup.policy=compact", info.Name)
+	}
+	if keepAll && !info.KeepsAll {
+		info.Unfit = connector.Fatalf(connector.TopicUnfit, "topic %s does not keep every change, which the stream's mode needs", info.Name).
+			Hint("Run: kafka-configs --bootstrap-server BROKER --alter --topic %s --add-config cleanup.policy=compact,min.compaction.lag.ms=%d,delete.retention.ms=%[2]d", info.Name, forEver)
 	}
 	return info
 }

@@ -25,6 +25,10 @@ type Settings struct {
 	Replication int16              `yaml:"replication"` // 0: three, or as many as there are brokers
 	Retention   time.Duration      `yaml:"retention"`
 	Compression string             `yaml:"compression"`
+
+	TLS          *connector.TLS `yaml:"tls"`
+	SASL         *SASL          `yaml:"sasl"`
+	RegistryAuth RegistryAuth   `yaml:"registry_auth"`
 }
 
 // DefaultSettings holds the value of each setting that is left out.
@@ -41,10 +45,12 @@ var Codecs = map[string]kgo.CompressionCodec{
 // Cluster is a connection to Kafka on behalf of one pipeline. It may be shared.
 type Cluster struct {
 	Names
-	settings Settings
-	brokers  []string
-	client   *kgo.Client
-	admin    *kadm.Client
+	settings      Settings
+	brokers       []string
+	security      []kgo.Opt
+	registryToken func() (string, error)
+	client        *kgo.Client
+	admin         *kadm.Client
 }
 
 // Names gives the names of a pipeline's own topics, groups and transactional ids. All start with pawl.<name>.
@@ -78,7 +84,7 @@ func (n Names) OwnTopics() []string {
 
 // Connect makes a client, which dials when it is first used.
 func Connect(pipeline string, settings Settings) (*Cluster, error) {
-	c := &Cluster{Names: Names(pipeline), settings: settings}
+	c := &Cluster{Names: Names(pipeline), settings: settings, security: settings.security(), registryToken: settings.RegistryAuth.tokens()}
 	for _, listed := range settings.Brokers {
 		resolved, err := listed.Resolve()
 		if err != nil {
@@ -102,12 +108,11 @@ func (c *Cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 		kgo.SeedBrokers(c.brokers...),
 		kgo.ClientID("pawl"),
 		kgo.DisableClientMetrics(),
-		kgo.DialTimeout(5 * time.Second),
 		kgo.RetryTimeout(10 * time.Second),
 		// A new topic or coordinator is ready within milliseconds, so the first retries come fast.
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(5*time.Millisecond<<min(tries, 10), time.Second) }),
 		kgo.MetadataMinAge(50 * time.Millisecond),
-	}, options)...)
+	}, c.security, options)...)
 	if err != nil {
 		return nil, connector.Fatalf(connector.BadSetting, "the Kafka settings are wrong: %w", err).Hint("Check `kafka` in the pipeline file.")
 	}
@@ -116,7 +121,7 @@ func (c *Cluster) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 
 var deniedErrors = []error{
 	kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed, kerr.ClusterAuthorizationFailed,
-	kerr.TransactionalIDAuthorizationFailed, kerr.SaslAuthenticationFailed,
+	kerr.TransactionalIDAuthorizationFailed,
 }
 
 // failed says what was being done, and marks as fatal what no retry can mend.
@@ -124,9 +129,13 @@ func (c *Cluster) failed(doing string, err error) error {
 	switch {
 	case err == nil:
 		return nil
+	case connector.AsFatal(err) != nil:
+		return err
+	case refusedLogin(err) != nil:
+		return refusedLogin(err)
 	case slices.ContainsFunc(deniedErrors, func(denied error) bool { return errors.Is(err, denied) }):
 		return connector.Fatalf(connector.AccessDenied, "Kafka refused %s: %w", doing, err).
-			Hint("Grant Pawl's user the streams' topics, and the topics, groups and transactional ids that start with %s.", c.DeliverGroup())
+			Hint("`pawl check` names the ACLs that are missing, and docs/kafka.md lists them all.")
 	}
 	return fmt.Errorf("%s on Kafka at %s: %w", doing, strings.Join(c.brokers, ","), err)
 }
