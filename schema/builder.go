@@ -40,6 +40,7 @@ type Builder struct {
 	in      input
 	text    []byte // an unescaped string
 	item    []byte // an item of an array
+	spelt   []byte // a scalar as text
 	mac     hash.Hash
 }
 

@@ -130,7 +130,7 @@ func (r *ObjectReader) Declared() []byte {
 		text = append(jsonscan.AppendString(text, []byte(r.builder.rules.Inputs[input].Source())), ':')
 		text = append(append(text, value...), ',')
 	}
-	return closeJSON(text, '}')
+	return jsonscan.Close(text, '}')
 }
 
 // Hidden stands in a reject for a value that must not be stored.

@@ -11,6 +11,9 @@ import (
 // MaxColumns is the most columns that a stream may have.
 const MaxColumns = 1590
 
+// MaxRow is the most bytes that one row, and so one value, may take up in a source.
+const MaxRow = 16 << 20
+
 // Column is one column of a row as it is published.
 type Column struct {
 	Name string `json:"name"`

@@ -45,7 +45,7 @@ func AppendJSON(dst, value []byte, t Type) []byte {
 		for item := range Items(value, t) {
 			dst = append(AppendJSON(dst, item, t.Item()), ',')
 		}
-		return closeJSON(dst, ']')
+		return jsonscan.Close(dst, ']')
 	case t.Kind == String || t.Kind == UUID:
 		return jsonscan.AppendString(dst, ReadBytes(value))
 	case t.Kind == JSON:
@@ -66,7 +66,7 @@ func (s *Schema) AppendObject(dst []byte, row Fields) []byte {
 			dst = append(AppendJSON(dst, value, column.Type), ',')
 		}
 	}
-	return closeJSON(dst, '}')
+	return jsonscan.Close(dst, '}')
 }
 
 // KeyText spells a canonical key for people: id=7, day=2026-01-15.
@@ -85,10 +85,6 @@ func (s *Schema) KeyText(key []byte) string {
 
 // DayText spells a day that is counted from 1970-01-01.
 func DayText(day int64) string { return string(appendMoment(nil, day, Date)) }
-
-func closeJSON(dst []byte, closer byte) []byte {
-	return append(bytes.TrimSuffix(dst, []byte{','}), closer)
-}
 
 func isFinite(f float64) bool { return !math.IsNaN(f) && !math.IsInf(f, 0) }
 

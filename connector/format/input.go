@@ -8,10 +8,12 @@ import (
 	"sync"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/pawl/pawl/schema"
 )
 
 // MaxRecord is the most bytes that one row may take up.
-const MaxRecord = 16 << 20
+const MaxRecord = schema.MaxRow
 
 const bufferSize = 256 << 10
 

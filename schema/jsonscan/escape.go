@@ -58,6 +58,11 @@ func AppendString(dst, text []byte) []byte {
 	}
 }
 
+// Close ends an object or an array, each of whose members was appended with a comma after it.
+func Close(dst []byte, closer byte) []byte {
+	return append(bytes.TrimSuffix(dst, []byte{','}), closer)
+}
+
 // AppendCompact appends valid JSON without the white space between its tokens.
 func AppendCompact(dst, text []byte) []byte {
 	for at := Space(text, 0); at < len(text); {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"strconv"
 )
 
 // MaxDepth is the deepest nesting that is read.
@@ -60,6 +61,29 @@ func Whole(text []byte) ([]byte, error) {
 		err = ErrSyntax
 	}
 	return text[start:end], err
+}
+
+// Child finds a member of a valid object by its name, or an item of a valid array by its index. It is nil if there is none.
+func Child(text []byte, step string) []byte {
+	if text[0]|0x20 != '{' {
+		return nil
+	}
+	var room [64]byte
+	at, closer, more := Open(text, 0)
+	for n := int64(0); more; n++ {
+		name := strconv.AppendInt(room[:0], n, 10)
+		if closer == '}' {
+			name, at, _ = Name(text, at)
+			name, _ = Unescape(room[:0], name)
+		}
+		start := Space(text, at)
+		end, _ := Value(text, start, 0)
+		if string(name) == step {
+			return text[start:end]
+		}
+		at, more, _ = Next(text, end, closer)
+	}
+	return nil
 }
 
 // Open steps into the object or array at the index. More is false if it is empty.
