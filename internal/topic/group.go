@@ -2,7 +2,9 @@ package topic
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,12 +28,14 @@ var ErrRebalance = errors.New("the group is rebalancing")
 // Member is this process in one consumer group. It speaks the group protocol itself because
 // what it shares out are tasks as well as partitions, and because nothing is consumed through it.
 type Member struct {
-	cluster         *Cluster
-	client          *kgo.Client // of its own, since a join blocks a connection
-	group, instance string
-	offer           offer
+	cluster  *Cluster
+	client   *kgo.Client // of its own, since a join blocks a connection
+	group    string
+	offer    offer
+	standing standing
 
 	mu         sync.Mutex
+	instance   string
 	id         string
 	generation int32
 	confirmed  time.Time // when the last heartbeat that succeeded was sent
@@ -41,7 +45,7 @@ type Member struct {
 // same instance name. A greedy one is given all that it wants, ahead of members that are not.
 func (c *Cluster) NewMember(group, instance string, greedy bool) (*Member, error) {
 	client, err := c.newClient()
-	m := &Member{cluster: c, client: client, group: group, instance: instance}
+	m := &Member{cluster: c, client: client, group: group, instance: instance, standing: standing{had: map[string]bool{}, lost: map[string]bool{}}}
 	if greedy {
 		m.offer.GreedySince = time.Now().UnixNano()
 	}
@@ -52,13 +56,13 @@ func (c *Cluster) NewMember(group, instance string, greedy bool) (*Member, error
 func (m *Member) Join(ctx context.Context, wants Share) (Share, error) {
 	for m.offer.Wants = wants; ; {
 		sent := time.Now()
-		joined, share, err := m.join(ctx)
+		generation, assignment, err := m.join(ctx)
 		if err == nil {
+			share, yielded := decodeAssignment(assignment)
 			m.mu.Lock()
-			m.generation, m.confirmed = joined.Generation, sent
-			m.mu.Unlock()
-			m.offer.Holds = share
-			return share, nil
+			defer m.mu.Unlock()
+			m.generation, m.confirmed, m.offer.Holds = generation, sent, share
+			return share, m.standing.enter(m.offer, share, yielded)
 		}
 		if err = m.outcome("joining", err); !errors.Is(err, ErrRebalance) {
 			return nil, err
@@ -66,11 +70,11 @@ func (m *Member) Join(ctx context.Context, wants Share) (Share, error) {
 	}
 }
 
-func (m *Member) join(ctx context.Context) (*kmsg.JoinGroupResponse, Share, error) {
+func (m *Member) join(ctx context.Context) (generation int32, assignment []byte, err error) {
 	m.offer.Nonce++ // a changed offer is what makes the coordinator rebalance
 	request := kmsg.NewPtrJoinGroupRequest()
-	request.Group, request.InstanceID, request.ProtocolType = m.group, &m.instance, "consumer"
-	request.MemberID, _ = m.identity()
+	request.Group, request.ProtocolType = m.group, "consumer"
+	request.InstanceID, request.MemberID, _ = m.identity()
 	request.SessionTimeoutMillis, request.RebalanceTimeoutMillis = int32(sessionTimeout.Milliseconds()), int32(rebalanceTimeout.Milliseconds())
 	request.Protocols = []kmsg.JoinGroupRequestProtocol{{Name: "pawl", Metadata: m.offer.encode()}}
 	joined, err := request.RequestWith(ctx, m.client)
@@ -78,31 +82,31 @@ func (m *Member) join(ctx context.Context) (*kmsg.JoinGroupResponse, Share, erro
 		err = kerr.ErrorForCode(joined.ErrorCode)
 	}
 	if err != nil {
-		return nil, nil, err
+		return 0, nil, err
 	}
 	m.mu.Lock()
 	m.id = joined.MemberID
 	m.mu.Unlock()
 	if request.MemberID == "" && (joined.SkipAssignment || joined.LeaderID != joined.MemberID) {
-		return nil, nil, kerr.RebalanceInProgress // it may have been handed its predecessor's share, unasked
+		return 0, nil, kerr.RebalanceInProgress // it may have been handed its predecessor's share, unasked
 	}
 	sync := kmsg.NewPtrSyncGroupRequest()
-	sync.Group, sync.Generation, sync.MemberID, sync.InstanceID = m.group, joined.Generation, joined.MemberID, &m.instance
+	sync.Group, sync.Generation, sync.MemberID, sync.InstanceID = m.group, joined.Generation, joined.MemberID, request.InstanceID
 	sync.ProtocolType, sync.Protocol, sync.GroupAssignment = joined.ProtocolType, joined.Protocol, assign(joined.Members)
 	synced, err := sync.RequestWith(ctx, m.client)
 	if err == nil {
 		err = kerr.ErrorForCode(synced.ErrorCode)
 	}
 	if err != nil {
-		return nil, nil, err
+		return 0, nil, err
 	}
-	return joined, decodeShare(synced.MemberAssignment), nil
+	return joined.Generation, synced.MemberAssignment, nil
 }
 
-func (m *Member) identity() (id string, generation int32) {
+func (m *Member) identity() (instance *string, id string, generation int32) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.id, m.generation
+	return new(m.instance), m.id, m.generation
 }
 
 func (m *Member) outcome(doing string, err error) error {
@@ -115,8 +119,11 @@ func (m *Member) outcome(doing string, err error) error {
 	case errors.Is(err, kerr.RebalanceInProgress) || errors.Is(err, kerr.IllegalGeneration):
 		return ErrRebalance
 	case errors.Is(err, kerr.FencedInstanceID):
-		return connector.Fatalf(connector.Superseded, "another process has joined group %s as %s", m.group, m.instance).
-			Hint("It goes on with the work. To run both, give them different host names or the same cache folder.")
+		// Another process has the name. Taking it back, at once or after a restart, would have the two fence each other for ever.
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.instance, m.id, m.offer.Holds = "pawl-"+strings.ToLower(rand.Text()), "", nil
+		return ErrRebalance
 	case errors.Is(err, kerr.InconsistentGroupProtocol):
 		return connector.Fatalf(connector.BadSetting, "a consumer that is not Pawl is in group %s", m.group).Hint("Give that consumer a group of its own.")
 	}
@@ -127,8 +134,8 @@ func (m *Member) outcome(doing string, err error) error {
 func (m *Member) Confirm(ctx context.Context) error {
 	sent := time.Now()
 	request := kmsg.NewPtrHeartbeatRequest()
-	request.Group, request.InstanceID = m.group, &m.instance
-	request.MemberID, request.Generation = m.identity()
+	request.Group = m.group
+	request.InstanceID, request.MemberID, request.Generation = m.identity()
 	response, err := request.RequestWith(ctx, m.client)
 	if err == nil {
 		err = kerr.ErrorForCode(response.ErrorCode)
@@ -173,8 +180,8 @@ func (m *Member) Stay(ctx context.Context) error {
 func (m *Member) Leave(ctx context.Context) {
 	defer func() { _ = m.outcome("", kerr.UnknownMemberID) }()
 	request := kmsg.NewPtrLeaveGroupRequest()
-	if id, _ := m.identity(); id != "" {
-		request.Group, request.Members = m.group, []kmsg.LeaveGroupRequestMember{{MemberID: id, InstanceID: &m.instance}}
+	if instance, id, _ := m.identity(); id != "" {
+		request.Group, request.Members = m.group, []kmsg.LeaveGroupRequestMember{{MemberID: id, InstanceID: instance}}
 		_ = within(context.WithoutCancel(ctx), 2*time.Second, func(ctx context.Context) error {
 			_, err := request.RequestWith(ctx, m.client)
 			return err
@@ -215,8 +222,8 @@ func (m *Member) Offsets(ctx context.Context, topic string, partitions []int32) 
 // Mirror commits offsets, by topic and partition, with Pawl's mark.
 func (m *Member) Mirror(ctx context.Context, next map[string]map[int32]int64) error {
 	request := kmsg.NewPtrOffsetCommitRequest()
-	request.Group, request.InstanceID = m.group, &m.instance
-	request.MemberID, request.Generation = m.identity()
+	request.Group = m.group
+	request.InstanceID, request.MemberID, request.Generation = m.identity()
 	for topic, partitions := range next {
 		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 		for partition, offset := range partitions {

@@ -30,10 +30,12 @@ func (s Share) Covers(other Share) bool {
 
 // offer is what a member tells the group's leader.
 type offer struct {
-	Wants       Share `json:"wants"`
-	Holds       Share `json:"holds,omitempty"`
-	GreedySince int64 `json:"greedy_since,omitempty"`
-	Nonce       int   `json:"nonce"`
+	Wants       Share   `json:"wants"`
+	Edition     Edition `json:"edition"`
+	AllStreams  bool    `json:"all_streams,omitempty"`
+	Holds       Share   `json:"holds,omitempty"`
+	GreedySince int64   `json:"greedy_since,omitempty"`
+	Nonce       int     `json:"nonce"`
 }
 
 // encode uses the consumer protocol's form, so that Kafka's tools can describe the group.
@@ -43,14 +45,15 @@ func (o offer) encode() []byte {
 	return metadata.AppendTo(nil)
 }
 
-func decodeShare(encoded []byte) Share {
+func decodeAssignment(encoded []byte) (share Share, yielded []string) {
 	var assignment kmsg.ConsumerMemberAssignment
 	_ = assignment.ReadFrom(encoded) // an empty assignment has no bytes
-	share := Share{}
+	_ = json.Unmarshal(assignment.UserData, &yielded)
+	share = Share{}
 	for _, t := range assignment.Topics {
 		share[t.Topic] = t.Partitions
 	}
-	return share
+	return share, yielded
 }
 
 // assign is the leader's work. Other members are sent no offers, and assign nothing.
@@ -63,8 +66,10 @@ func assign(members []kmsg.JoinGroupResponseMember) []kmsg.SyncGroupRequestGroup
 		}
 	}
 	var assignments []kmsg.SyncGroupRequestGroupAssignment
+	offers, yielded := yield(offers)
 	for i, share := range balance(offers) {
 		var assignment kmsg.ConsumerMemberAssignment
+		assignment.UserData, _ = json.Marshal(yielded[i]) // plain data
 		for name, units := range share {
 			assignment.Topics = append(assignment.Topics, kmsg.ConsumerMemberAssignmentTopic{Topic: name, Partitions: units})
 		}
@@ -111,7 +116,8 @@ func balance(offers []offer) []Share {
 	units := slices.SortedFunc(maps.Keys(wanted), func(a, b unit) int {
 		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.number, b.number))
 	})
-	fair := (len(units) + len(offers) - 1) / max(1, len(offers))
+	willing := len(slices.DeleteFunc(slices.Clone(offers), func(o offer) bool { return len(o.Wants) == 0 }))
+	fair := (len(units) + willing - 1) / max(1, willing)
 	give := func(u unit, members []int, order func(a, b int) int) bool {
 		if len(members) > 0 {
 			i := slices.MinFunc(members, order)
