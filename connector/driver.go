@@ -11,6 +11,8 @@ type Driver struct {
 	Name      string
 	NewSource func(Config, []Entry) (Source, error)
 	NewSink   func(Config, []Entry) (Sink, error)
+	// Propose, if not nil, serves `pawl init`.
+	Propose Proposer
 }
 
 // Config is the `source` or the `destination` of a pipeline file.

@@ -32,6 +32,7 @@ const (
 	DestinationUnfit   Code = "DESTINATION_UNFIT"
 	DestinationRefused Code = "DESTINATION_REFUSED"
 	Superseded         Code = "SUPERSEDED"
+	DeletesHeld        Code = "DELETES_HELD"
 )
 
 // Pauses tells whether the stream stays stopped until `pawl resume`. After other errors, the next start tries again.

@@ -29,3 +29,9 @@ const (
 	Soft   Deletes = "soft"   // the row stays, and is marked
 	Ignore Deletes = "ignore" // the row stays as it is
 )
+
+// Solitary is a Sink to which one process has to deliver all of a stream's partitions.
+type Solitary interface {
+	Sink
+	Solitary()
+}

@@ -94,7 +94,10 @@ type Range struct {
 }
 
 // Days is a span of days, written as 2026-01-15, with both ends included.
-type Days struct{ First, Last string }
+type Days struct {
+	First string `json:"first"`
+	Last  string `json:"last"`
+}
 
 // Output takes what a source reads. It and its writers serve one goroutine at a time, though any may call Expect, Warn, Raise and Resolve.
 // After an error from any of their methods, other than a *Refused, Read must return it.
@@ -162,6 +165,8 @@ const (
 	Again
 	// Witness reads the whole of a unit that has not changed, because its rows may outrank or stand in for others.
 	Witness
+	// Window reads rows as they are now, like Again, from a source that bounds its own buffers and may ask for the same rows often.
+	Window
 	// Fetch reads rows as they are now, each key at most once. None is held, and none replaces one of a higher rank.
 	Fetch
 	// Snapshot is a Fetch that a log runs beside. Into an empty topic it is news by construction.

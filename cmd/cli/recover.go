@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -55,6 +56,7 @@ func (a *app) recoveryCommands() (commands []*cobra.Command) {
 		{ledger.Backfill, "Read some days of the source again, then replay; the watermark stays", bothPhases, func(r *recovery, flags *pflag.FlagSet) {
 			flags.StringVar(&r.from, "from", "", "the first day")
 			flags.StringVar(&r.to, "to", "", "the last day")
+			flags.StringArrayVar(&r.IDs, "key", nil, "only this id of a stream with for_each; may be repeated")
 			force(r, flags)
 		}, (*recovery).prepareBackfill},
 		{ledger.Reset, "Forget positions, read everything again, then replay", bothPhases, force, (*recovery).prepareReset},
@@ -218,6 +220,9 @@ func (r *recovery) intent(stream string) string {
 		}
 	case ledger.Backfill:
 		text = fmt.Sprintf("read %s to %s again and publish what differs", r.FirstDay, r.LastDay)
+		if r.IDs != nil {
+			text += ", for " + strings.Join(r.IDs, ", ")
+		}
 	default:
 		text = "read the source again and publish what differs"
 	}

@@ -136,6 +136,10 @@ func (s *source) newEntry(item connector.Entry) (*entry, error) {
 		return nil, item.Settings.Blame(errors.New("this is for a wildcard, such as `from: public.*`"), "except")
 	case item.Spec.ByContent:
 		return nil, item.Settings.Blame(errors.New("a table's rows can change, so name the columns that identify one"), "key")
+	case item.Mode == connector.Overwrite && (e.Cursor != "" || !e.polled()):
+		return nil, item.Settings.Blame(errors.New("overwrite needs the whole table at each read: set `every` and no `cursor`, or use merge, which follows the table's deletes"), "mode")
+	case len(item.Complete.Columns) > 0 || item.Complete.Table && item.Mode != connector.Overwrite:
+		return nil, item.Settings.Blame(errors.New("this is for files and APIs; a table's snapshot is complete without it"), "complete")
 	case e.Cursor == "" && (e.Start != "" || e.Lookback > 0):
 		return nil, item.Settings.Blame(errors.New("`start` and `lookback` are for a stream with a cursor"), "cursor")
 	}

@@ -36,12 +36,24 @@ func (r *round) ingest(ctx context.Context, share topic.Share) error {
 	env := ingest.Env{
 		Cluster: r.cluster, State: r.state, Tally: r.Tally, Source: r.Source, Sink: r.Sink, Member: r.members[ledger.Source],
 		Topics: r.topics, Cache: r.seat.folder, Trial: r.Trial, Heal: r.Heal, Turns: make(chan struct{}, maxReads),
+		Awaited: map[string]<-chan struct{}{},
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, task := range r.tasks {
-		if share[task.Name] != nil {
-			group.Go(func() error { return r.runTask(ctx, env, task) })
+	tasks := slices.DeleteFunc(slices.Clone(r.tasks), func(task connector.Task) bool { return share[task.Name] == nil })
+	ended := make([]chan struct{}, len(tasks))
+	for i, task := range tasks {
+		ended[i] = make(chan struct{})
+		for _, s := range task.Streams {
+			if r.Once {
+				env.Awaited[s.Name] = ended[i]
+			}
 		}
+	}
+	for i, task := range tasks {
+		group.Go(func() error {
+			defer close(ended[i])
+			return r.runTask(ctx, env, task)
+		})
 	}
 	return group.Wait()
 }
@@ -112,7 +124,7 @@ func (r *round) job(task connector.Task, request ledger.Request, stopped map[str
 		job.Task.Streams = append(job.Task.Streams, described)
 		job.Options[s.name] = ingest.Options{
 			Topic: s.topic, Table: s.table, Wire: r.Kafka.WireFor(s.entry.Format), HashKey: s.entry.HashKey, Tolerance: s.entry.MaxRejects,
-			Config: s.entry.Config, Purge: s.entry.Purge != "", Resumed: resumed,
+			Config: s.entry.Config, Mode: s.entry.Mode, Complete: s.entry.Complete, Purge: s.entry.Purge != "", Resumed: resumed,
 		}
 	}
 	if !wanted {
@@ -130,6 +142,9 @@ func (r *round) deliver(ctx context.Context, ingested <-chan struct{}) error {
 		for partition := range r.topics[s.topic].Partitions {
 			wants[s.topic] = append(wants[s.topic], partition)
 		}
+		if _, solitary := r.Sink.(connector.Solitary); solitary || s.entry.Mode == connector.Overwrite {
+			wants[s.topic] = append(wants[s.topic], topic.Whole)
+		}
 	}
 	if r.NoIngest && len(r.streams) == 0 && !r.Once {
 		r.waits.Store(true) // for the first to be published
@@ -140,7 +155,8 @@ func (r *round) deliver(ctx context.Context, ingested <-chan struct{}) error {
 			if partitions := share[s.topic]; partitions != nil {
 				_, paused := r.requests.Paused(s.name)
 				streams = append(streams, deliver.Stream{
-					Name: s.name, Table: s.table, Partitions: slices.Sorted(slices.Values(partitions)), Tolerance: s.entry.MaxRejects,
+					Name: s.name, Entry: s.entry.Name, Policy: s.entry.Policy, Complete: s.entry.Complete,
+					Table: s.table, Partitions: slices.Sorted(slices.Values(partitions)), Tolerance: s.entry.MaxRejects,
 					Retention: r.topics[s.topic].Retention, Config: s.entry.Config, Requests: r.requests.Due(r.state, s.name, ledger.Destination), Paused: paused,
 				})
 			}

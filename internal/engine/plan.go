@@ -55,11 +55,13 @@ func (r *round) plan(ctx context.Context) (err error) {
 	if err := r.findStreams(ctx); err != nil {
 		return err
 	}
-	var names []string
+	var names, keepAll []string
 	for _, s := range r.streams {
-		names = append(names, s.topic)
+		if names = append(names, s.topic); s.entry.Mode.KeepsChanges() {
+			keepAll = append(keepAll, s.topic)
+		}
 	}
-	if r.topics, err = r.cluster.Ensure(ctx, names); err != nil {
+	if r.topics, err = r.cluster.Ensure(ctx, names, keepAll...); err != nil {
 		return err
 	}
 	if r.requests, r.requestsEnd, err = ledger.LoadRequests(ctx, r.cluster); err != nil {

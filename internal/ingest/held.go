@@ -11,84 +11,126 @@ import (
 	"github.com/pawl/pawl/internal/index"
 )
 
-// held is the rows that wait for the end of their read, on disk, and which of them is ahead for each key.
+// held is the changes that wait for the end of their read, and which row is ahead for each key.
 type held struct {
+	spool
 	winners *index.Table // also has the rows that matched the topic, since they can outrank a change
-	rows    int          // added and not yet taken by next
-
-	folder string
-	file   *os.File
-	writer *bufio.Writer
-	reader *bufio.Reader // nil until the first next
-	row    row
-	record []byte
-	err    error
 }
 
-const (
-	heldHeader = 48
-	heldBuffer = 256 << 10
-)
-
-func newHeld(folder string) *held { return &held{winners: index.NewScratch(folder), folder: folder} }
+func newHeld(folder string) *held {
+	return &held{spool: spool{folder: folder}, winners: index.NewScratch(folder)}
+}
 
 // failure is the first failure of the disk.
 func (h *held) failure() error { return cmp.Or(h.err, h.winners.Err()) }
 
-func (h *held) add(r *row, record []byte) {
-	if h.rows++; h.file == nil {
-		if h.file, h.err = index.ScratchFile(h.folder); h.err != nil {
-			return
-		}
-		h.writer = bufio.NewWriterSize(h.file, heldBuffer)
-	}
-	le, header := binary.LittleEndian, h.record[:0]
-	header = le.AppendUint32(le.AppendUint32(le.AppendUint64(header, r.key.High), r.key.Low), r.entry.Rank)
-	header = le.AppendUint64(le.AppendUint64(le.AppendUint64(header, r.entry.Content), uint64(r.entry.Version)), uint64(r.line))
-	h.record = le.AppendUint32(le.AppendUint32(header, uint32(r.keySize)), uint32(r.valueSize))
-	_, _ = h.writer.Write(h.record) // the next Write fails too
-	_, err := h.writer.Write(record)
-	h.err = cmp.Or(h.err, err)
-}
-
-// next takes back the rows in the order in which they were added. What it returns is valid until the next call.
-func (h *held) next() (*row, []byte) {
-	if h.rows--; h.reader == nil {
-		h.err = cmp.Or(h.err, h.writer.Flush())
-		h.reader = bufio.NewReaderSize(io.NewSectionReader(h.file, 0, 1<<62), 64<<10)
-	}
-	le, header := binary.LittleEndian, h.read(heldHeader)
-	h.row = row{
-		key:   index.Key{High: le.Uint64(header), Low: le.Uint32(header[8:])},
-		entry: index.Entry{Rank: le.Uint32(header[12:]), Content: le.Uint64(header[16:]), Version: int64(le.Uint64(header[24:]))},
-		line:  int64(le.Uint64(header[32:])), keySize: int32(le.Uint32(header[40:])), valueSize: int32(le.Uint32(header[44:])),
-	}
-	return &h.row, h.read(int(h.row.keySize + h.row.valueSize))
-}
-
-// read gives zeros after a failure.
-func (h *held) read(size int) []byte {
-	h.record = slices.Grow(h.record[:0], size)[:size]
-	if _, err := io.ReadFull(h.reader, h.record); err != nil {
-		h.err = cmp.Or(h.err, err)
-		clear(h.record)
-	}
-	return h.record
-}
-
-// reset makes ready for the next read.
 func (h *held) reset() error {
-	if h.winners.Clear(); h.reader == nil && h.rows == 0 {
-		return nil
-	}
-	h.reader, h.rows = nil, 0
-	h.writer.Reset(h.file)
-	_, err := h.file.Seek(0, io.SeekStart)
-	return cmp.Or(err, h.file.Truncate(0))
+	h.winners.Clear()
+	return h.spool.reset()
 }
 
 func (h *held) close() {
-	if h.winners.Close(); h.file != nil {
-		_ = h.file.Close() // it has no name, and nothing in it is needed
+	h.winners.Close()
+	h.spool.close()
+}
+
+// spool is rows on disk, in the order in which they were added.
+type spool struct {
+	rows, taken int
+
+	folder string
+	file   *os.File
+	writer *bufio.Writer
+	reader *bufio.Reader
+	row    row
+	record []byte
+	err    error // the first failure of the disk
+}
+
+const (
+	spoolHeader = 66
+	spoolBuffer = 256 << 10
+)
+
+func (s *spool) add(r *row, record []byte) {
+	if s.rows++; s.file == nil {
+		if s.file, s.err = index.ScratchFile(s.folder); s.err != nil {
+			return
+		}
+		s.writer, s.reader = bufio.NewWriterSize(s.file, spoolBuffer), bufio.NewReaderSize(nil, spoolBuffer)
+	}
+	le, header := binary.LittleEndian, s.record[:0]
+	header = le.AppendUint32(le.AppendUint32(le.AppendUint64(header, r.key.High), r.key.Low), r.entry.Rank)
+	header = le.AppendUint64(le.AppendUint64(le.AppendUint64(header, r.entry.Content), uint64(r.entry.Version)), uint64(r.line))
+	header = le.AppendUint32(le.AppendUint32(header, uint32(r.keySize)), uint32(r.valueSize))
+	header = le.AppendUint32(le.AppendUint32(le.AppendUint64(header, r.scope), r.unit), uint32(r.day))
+	s.record = append(header, flag(r.outside), flag(r.rejected))
+	_, _ = s.writer.Write(s.record) // the next Write fails too
+	_, err := s.writer.Write(record)
+	s.err = cmp.Or(s.err, err)
+}
+
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// more tells whether next has a row to give.
+func (s *spool) more() bool { return s.taken < s.rows && s.err == nil }
+
+// rewind makes next start from the first row again.
+func (s *spool) rewind() { s.taken = 0 }
+
+// next takes back a row, which is valid until the next call.
+func (s *spool) next() (*row, []byte) {
+	if s.taken++; s.taken == 1 {
+		s.err = cmp.Or(s.err, s.writer.Flush())
+		s.reader.Reset(io.NewSectionReader(s.file, 0, 1<<62))
+	}
+	le, header := binary.LittleEndian, s.read(spoolHeader)
+	s.row = row{
+		key:   index.Key{High: le.Uint64(header), Low: le.Uint32(header[8:])},
+		entry: index.Entry{Rank: le.Uint32(header[12:]), Content: le.Uint64(header[16:]), Version: int64(le.Uint64(header[24:]))},
+		line:  int64(le.Uint64(header[32:])), keySize: int32(le.Uint32(header[40:])), valueSize: int32(le.Uint32(header[44:])),
+		scope: le.Uint64(header[48:]), unit: le.Uint32(header[56:]), day: int32(le.Uint32(header[60:])), outside: header[64] == 1, rejected: header[65] == 1,
+	}
+	return &s.row, s.read(int(s.row.keySize + s.row.valueSize))
+}
+
+// all gives every row from the first.
+func (s *spool) all(yield func(*row) bool) {
+	for s.rewind(); s.more(); {
+		if r, _ := s.next(); s.err != nil || !yield(r) {
+			return
+		}
+	}
+}
+
+// read gives zeros after a failure.
+func (s *spool) read(size int) []byte {
+	s.record = slices.Grow(s.record[:0], size)[:size]
+	if _, err := io.ReadFull(s.reader, s.record); err != nil {
+		s.err = cmp.Or(s.err, err)
+		clear(s.record)
+	}
+	return s.record
+}
+
+// reset makes ready for the next read.
+func (s *spool) reset() error {
+	if s.rows == 0 || s.err != nil {
+		return s.err
+	}
+	s.rows, s.taken = 0, 0
+	s.writer.Reset(s.file)
+	_, err := s.file.Seek(0, io.SeekStart)
+	return cmp.Or(err, s.file.Truncate(0))
+}
+
+func (s *spool) close() {
+	if s.file != nil {
+		_ = s.file.Close() // it has no name, and nothing in it is needed
 	}
 }

@@ -26,6 +26,8 @@ type Env struct {
 	Heal    bool // a damaged position may be replaced by the one before
 	// Turns has room for as many reads as may be under way at once, which bounds memory.
 	Turns chan struct{}
+	// Awaited is closed, by stream, once this process has read it once. It is only set for a run that ends.
+	Awaited map[string]<-chan struct{}
 	// Stop is told of a fatal error that ends one stream while its task goes on.
 	Stop func(stream string, cause *connector.Fatal) error
 }
@@ -37,6 +39,8 @@ type Options struct {
 	HashKey      connector.Secret
 	Tolerance    ledger.Tolerance
 	Config       string
+	Mode         connector.Mode
+	Complete     connector.Scope
 	Purge        bool // rows that tightened rules refuse are purged unasked
 	Resumed      bool // after its source had stopped it, so the user has seen why
 }
@@ -69,7 +73,7 @@ func Run(ctx context.Context, env Env, job Job) error {
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	out := &output{ctx: ctx, env: env, Job: job, streams: map[string]*stream{}}
+	out := &output{ctx: ctx, env: env, Job: job, streams: map[string]*stream{}, keySets: map[string]*keySet{}}
 	out.queue = startQueue(ctx, stop, env, publisher)
 	defer out.close()
 	request, err := out.open()
@@ -109,7 +113,7 @@ func (o *output) source() reader {
 
 // open pins the streams' layouts, starts the runs of a request, and reads the positions.
 func (o *output) open() (request connector.Request, err error) {
-	request = connector.Request{Task: o.Task, Follow: o.Follow, Trial: o.env.Trial, Lower: map[string]string{}, Delivered: o.delivered}
+	request = connector.Request{Task: o.Task, Follow: o.Follow, Trial: o.env.Trial, Lower: map[string]string{}, Delivered: o.delivered, Keys: o.keys}
 	request.Range = connector.Range{Days: connector.Days{First: o.Request.FirstDay, Last: o.Request.LastDay}, IDs: o.Request.IDs}
 	request.Task.Streams = nil
 	for _, described := range o.Task.Streams {

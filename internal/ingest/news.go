@@ -13,11 +13,16 @@ import (
 func (s *stream) take(c *commit, w *writer) error {
 	s.read.counts.Read += int64(len(w.rows) + len(w.rejects))
 	decide := s.compare
-	switch w.unit.Reading {
-	case connector.Fetch, connector.Snapshot:
+	switch reading := w.unit.Reading; {
+	case w.staged != nil:
+		decide = s.put
+	case reading == connector.Fetch || reading == connector.Snapshot:
 		decide = s.compareFetched
-	case connector.Log:
+	case reading == connector.Log:
 		decide = s.pass
+	}
+	if w.staged == nil {
+		s.stage.forget()
 	}
 	const ahead = 32
 	data, rejects := w.data, w.rejects
@@ -92,6 +97,7 @@ func (s *stream) markPresent(key index.Key, known index.Entry) {
 func (s *stream) compare(c *commit, w *writer, r *row, record []byte) {
 	known, found := s.index.Get(r.key)
 	differs, again := r.entry.Content != known.Content, w.unit.Reading >= connector.Again
+	w.arrival.see(r, !differs)
 	switch {
 	case differs && !w.unit.Reread && (!found || !again && r.entry.Version > known.Version):
 		if s.publish(c, r, record, known.Content == index.Gone); again {
@@ -160,6 +166,7 @@ func (s *stream) send(c *commit, r *row, record []byte, isNew bool) {
 	} else if isNew {
 		change = topic.Created
 	}
+	s.countDay(c, r.day, change)
 	c.Add(s.read.stamp, change, record[:r.keySize], record[r.keySize:], r.entry.Rank, r.line)
 	s.rejects.supersede(c, r)
 	if s.read.counts.Published++; s.recall != nil {

@@ -19,9 +19,10 @@ type output struct {
 	env     Env
 	queue   *queue
 	streams map[string]*stream
-	writers []*writer // open, or closed with something left to record
-	holders []*stream // whose reads hold rows
-	heavy   int       // reads that are not only of a log; the task has a turn while there are any
+	keySets map[string]*keySet // of other streams, for Request.Keys
+	writers []*writer          // open, or closed with something left to record
+	holders []*stream          // whose reads hold rows
+	heavy   int                // reads with large buffers; the task has a turn while there are any
 	// withNext are records that may only commit once the source has taken up its positions.
 	withNext []topic.Record
 	opened   bool // the source has been called
@@ -37,7 +38,7 @@ func (o *output) begin(unit connector.Unit) (*writer, error) {
 	if err := s.beginRead(unit); err != nil {
 		return nil, err
 	}
-	if unit.Reading != connector.Log && !s.read.heavy {
+	if unit.Reading != connector.Log && unit.Reading != connector.Window && !s.read.heavy {
 		if o.heavy == 0 && !o.Task.Log { // a log cannot wait
 			select {
 			case o.env.Turns <- struct{}{}:
@@ -47,6 +48,7 @@ func (o *output) begin(unit connector.Unit) (*writer, error) {
 		}
 		o.heavy, s.read.heavy = o.heavy+1, true
 	}
+	s.read.logOnly = s.read.logOnly && unit.Reading == connector.Log
 	if unit.Reading == connector.Snapshot {
 		if err := s.beginSnapshot(unit); err != nil {
 			return nil, err
@@ -132,9 +134,14 @@ func (o *output) Settle(name string, positions ...offsets.Position) error {
 	if err := s.settle(); err != nil {
 		return err
 	}
+	finished, err := s.finish()
+	if err != nil {
+		return err
+	}
 	o.holders = slices.DeleteFunc(o.holders, func(holder *stream) bool { return holder == s })
 	read := s.read
-	err := o.queue.add(func(c *commit) error {
+	err = o.queue.add(func(c *commit) error {
+		c.put(finished...)
 		for _, position := range read.parked {
 			o.place(c, position)
 		}
@@ -224,7 +231,7 @@ func (o *output) recordStop(cause error) {
 		switch failed := o.ctx.Err() == nil && !errors.Is(cause, connector.ErrRedescribe); {
 		case failed && (fatal == nil || fatal.Stream == "" || fatal.Stream == s.Name):
 			s.run.Error = cause.Error()
-		case !s.requested && !s.read.heavy:
+		case !s.requested && s.read.logOnly:
 			s.run.End()
 		}
 		_ = o.write(s.run.Records(o.env.Cluster.Names)...) // Run drains the queue next

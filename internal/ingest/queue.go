@@ -21,9 +21,10 @@ const restAfter = 5 * time.Second
 // commit is the content of one transaction.
 type commit struct {
 	topic.Batch
-	places    map[[2]string]int // in Records, by topic and key
-	positions map[string][]byte // those records that are positions
-	after     []func()          // called once it is committed
+	places    map[[2]string]int     // in Records, by topic and key
+	positions map[string][]byte     // those records that are positions
+	last      []func() topic.Record // called when it is full, for entries that many rows change
+	after     []func()              // called once it is committed
 }
 
 // put adds records, each in place of an earlier one with its key.
@@ -45,7 +46,7 @@ func (c *commit) putPosition(record topic.Record) {
 
 func (c *commit) empty() bool {
 	records, _ := c.Size()
-	return records == 0 && len(c.after) == 0
+	return records+len(c.last)+len(c.after) == 0
 }
 
 func (c *commit) full() bool {
@@ -144,6 +145,9 @@ func (q *queue) run(ctx context.Context, stop context.CancelCauseFunc) {
 			q.mu.Unlock()
 			continue
 		}
+		for _, record := range next.last {
+			next.put(record())
+		}
 		q.filling = spare
 		q.changed.Broadcast()
 		q.mu.Unlock()
@@ -185,6 +189,6 @@ func (q *queue) commit(ctx context.Context, c *commit) error {
 	c.Reset()
 	clear(c.places)
 	clear(c.positions)
-	c.after = nil
+	c.last, c.after = nil, nil
 	return nil
 }

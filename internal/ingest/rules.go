@@ -151,7 +151,7 @@ func (s *stream) remove(w *writer, record *kgo.Record, fields schema.Fields, inv
 	reject := w.describe(fields, invalid, connector.Origin{Line: facts.Line, Raw: func() string { return string(s.Rules.Schema.AppendObject(nil, fields)) }})
 	reject.Rank, reject.File = facts.Rank, cmp.Or(ledger.UnitName(s.out.env.State, s.layout, facts.Rank), s.Topic)
 	return s.out.queue.add(func(c *commit) error {
-		s.publish(c, &row{key: index.KeyOf(record.Key), entry: index.Entry{Rank: facts.Rank}, line: facts.Line, keySize: int32(len(record.Key))}, record.Key, false)
+		s.publish(c, &row{key: index.KeyOf(record.Key), entry: index.Entry{Rank: facts.Rank}, line: facts.Line, day: dayOf(s.Rules.Schema, fields), keySize: int32(len(record.Key))}, record.Key, false)
 		s.rejects.add(c, reject, s.run.ID)
 		s.read.counts.Rejected++
 		s.record(c)

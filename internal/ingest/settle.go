@@ -2,13 +2,16 @@ package ingest
 
 import (
 	"errors"
-	"fmt"
+	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/index"
 	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/offsets"
+	"github.com/pawl/pawl/offsets/store"
 )
 
 // settle does what had to wait for the end of a read.
@@ -18,32 +21,49 @@ func (s *stream) settle() error {
 			return err
 		}
 	}
+	if err := s.unstage(); err != nil {
+		return err
+	}
 	if err := s.release(s.read.reread); err != nil {
 		return err
 	}
-	return s.nameColumns()
+	if err := s.nameColumns(); err != nil || s.read.heldDeletes == nil && !s.read.mendsDeletes {
+		return err
+	} else if s.read.heldDeletes != nil {
+		return s.out.Raise(s.Name, s.read.heldDeletes)
+	}
+	return s.out.Resolve(s.Name, connector.DeletesHeld)
 }
 
-// release publishes the held rows that won their key and are news. It may take many transactions,
-// which is safe: positions follow the last, and the index keeps a second try from repeating any.
+// release publishes the held rows that won their key and are news.
 func (s *stream) release(reread bool) error {
-	for s.held.rows > 0 {
+	if err := s.drain(&s.held.spool, func(c *commit, r *row, record []byte) { s.judge(c, reread, r, record) }); err != nil {
+		return err
+	}
+	return s.held.reset()
+}
+
+// drain decides on each row of a spool. It may take many transactions, which is safe:
+// positions follow the last, and the index keeps a second try from repeating any.
+func (s *stream) drain(rows *spool, decide func(*commit, *row, []byte)) error {
+	for rows.more() {
 		err := s.out.queue.add(func(c *commit) error {
-			for s.held.rows > 0 && !c.full() && s.held.failure() == nil {
-				s.judge(c, reread)
+			for n := 0; rows.more() && !c.full() && n < batchRecords; n++ {
+				if r, record := rows.next(); rows.err == nil {
+					decide(c, r, record)
+				}
 			}
 			s.record(c)
-			return errors.Join(s.held.failure(), s.index.Err(), s.out.ctx.Err())
+			return errors.Join(rows.err, s.held.failure(), s.index.Err(), s.out.ctx.Err())
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return s.held.reset()
+	return rows.err
 }
 
-func (s *stream) judge(c *commit, reread bool) {
-	r, record := s.held.next()
+func (s *stream) judge(c *commit, reread bool, r *row, record []byte) {
 	winner, _ := s.held.winners.Get(r.key)
 	known, found := s.index.Get(r.key)
 	if s.read.renewed[known.Rank] {
@@ -93,22 +113,63 @@ func (s *stream) sweep(unit connector.Unit) error {
 			return nil
 		}
 		if _, err := decoder.Key(record); err == nil { // else someone else wrote it
-			r := row{key: key, entry: index.Entry{Content: index.Gone, Version: known.Version, Rank: unit.Rank}, keySize: int32(len(record.Key))}
+			r := row{key: key, entry: index.Entry{Content: index.Gone, Version: known.Version, Rank: unit.Rank}, keySize: int32(len(record.Key)), day: noDay}
+			if fields, err := decoder.Row(record); err == nil {
+				r.day = dayOf(s.Rules.Schema, fields)
+			}
 			s.held.winners.Put(key, r.entry)
 			s.held.add(&r, record.Key)
 		}
 		return s.held.failure()
 	})
-	request, deletes := s.out.Request, int64(s.held.rows-before)
-	if err != nil || deletes <= s.read.present || unit.Certain || unit.Reread && (request.Confirmed || request.Dry) {
+	if err != nil || s.allowsDeletes(unit, int64(s.held.rows-before), s.read.present) {
 		return err
 	}
-	s.read.counts.Refused++
-	note := fmt.Sprintf("%s lacks %d of the topic's %d rows, which is over half, so none was deleted\n  If they are gone for good, run `pawl reset --stream %s --yes`.",
-		unit.Name, deletes, deletes+s.read.present, s.Name)
-	s.run.Note(note)
-	s.out.Warn(s.Name, note)
+	s.read.finished = false
 	return s.held.reset()
+}
+
+// allowsDeletes tells whether a unit may delete what it lacks. Over half of its scope needs a confirmation.
+func (s *stream) allowsDeletes(unit connector.Unit, deletes, present int64) bool {
+	request := s.out.Request
+	if deletes <= present || unit.Certain || unit.Reread && (request.Confirmed || request.Dry) {
+		s.read.mendsDeletes = !request.Dry && (unit.Reread || len(s.Complete.Columns) == 0 && unit.Only.Column == "")
+		return true
+	}
+	s.read.counts.Refused++
+	s.read.heldDeletes = connector.Fatalf(connector.DeletesHeld, "%s lacks %d of the topic's %d rows, which is over half, so none was deleted", unit.Name, deletes, deletes+present).
+		Hint("If they are gone for good, run `pawl reset --stream %s --yes`.", s.Name)
+	s.run.Note(s.read.heldDeletes.Error())
+	return false
+}
+
+// finish gives the record of where the topic ends after a complete read, up to which `mode: overwrite` delivers.
+func (s *stream) finish() ([]topic.Record, error) {
+	if s.Mode != connector.Overwrite || !s.read.finished {
+		return nil, nil
+	}
+	env, key := s.out.env, offsets.FinishedKey(s.Name)
+	if s.finished == nil {
+		if stored, _, _ := store.Get[offsets.Finished](env.State, key); stored.TopicID == s.layout.TopicID {
+			s.finished = stored.Ends
+		}
+	}
+	ends := func() ([]int64, error) {
+		if err := s.out.Flush(); err != nil {
+			return nil, err
+		}
+		ends, err := env.Cluster.Ends(s.out.ctx, s.Topic)
+		return ends[:min(len(ends), int(s.layout.Partitions))], err
+	}
+	if now, err := ends(); err != nil || slices.Equal(now, s.finished) {
+		return nil, err
+	}
+	// A transaction's markers are written after its commit, and before the next transaction can start.
+	err := s.out.write(s.run.Records(env.Cluster.Names)...)
+	if s.recorded = time.Now(); err == nil {
+		s.finished, err = ends()
+	}
+	return []topic.Record{{Topic: env.Cluster.StateTopic(), Key: key, Value: offsets.Seal(offsets.Finished{TopicID: s.layout.TopicID, Ends: s.finished})}}, err
 }
 
 // Clear implements connector.Writer.

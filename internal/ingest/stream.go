@@ -33,10 +33,16 @@ type stream struct {
 	partial bool // the index lacks the rows of a snapshot into an empty topic
 	rejects *openRejects
 	held    *held
+	stage   *stage
 	recall  *recall
+	days    map[int64]*dayPage // by their first day
+
+	activity       ledger.Activity
+	activityQueued bool // to be stored by the commit that is filling
 
 	run      ledger.Run // the current one, or else the last
 	previous ledger.Run // the one before it
+	finished []int64    // the ends that this attempt has stored
 	recorded time.Time  // when the run last went into a commit; zero if never
 	moved    bool       // a position of the stream has been placed during the run
 	read     *read      // nil between reads
@@ -44,17 +50,21 @@ type stream struct {
 
 // read is the state from the first Begin to Settle.
 type read struct {
-	stamp  *topic.Stamp
-	counts ledger.Counts // since the last commit that recorded them
-	heavy  bool
-	reread bool // some unit of it was
+	stamp          *topic.Stamp
+	counts         ledger.Counts // since the last commit that recorded them
+	heavy, logOnly bool
+	reread         bool // some unit of it was
 	// renewed holds the ranks of the units that were read whole, so that a key
 	// that the topic has from one of them, and that no longer came up, has left it.
-	renewed map[uint32]bool
-	parked  map[string]offsets.Position
-	whole   *connector.Unit // has ended with every row of the table
-	present int64           // its keys that the topic has
-	differ  []differing     // what a comparison has found, until their columns are named
+	renewed  map[uint32]bool
+	parked   map[string]offsets.Position
+	whole    *connector.Unit // has ended with every row of the table
+	finished bool            // the topic is as a complete read, or a mending of one, has left it
+	present  int64           // its keys that the topic has
+	// heldDeletes is the incident of deletes that wait for a confirmation, and mendsDeletes says that earlier ones no longer do.
+	heldDeletes  *connector.Fatal
+	mendsDeletes bool
+	differ       []differing // what a comparison has found, until their columns are named
 }
 
 func openStream(out *output, described connector.Stream) (*stream, error) {
@@ -68,6 +78,7 @@ func openStream(out *output, described connector.Stream) (*stream, error) {
 	}
 	s := &stream{
 		Stream: described, Options: options, out: out, maxRow: info.MaxRow(), folder: filepath.Join(env.Cache, options.Topic),
+		days: map[int64]*dayPage{}, activity: ledger.ActivityOf(env.State, described.Name),
 		requested: out.Request.ID != "" && out.Request.Covers(described.Name),
 	}
 	records, err := s.pin(info)
@@ -114,7 +125,7 @@ func (s *stream) beginRead(unit connector.Unit) (err error) {
 		if err := s.beginRun(unit); err != nil {
 			return err
 		}
-		s.read = &read{stamp: s.layout.Stamp(s.run.ID), renewed: map[uint32]bool{}, parked: map[string]offsets.Position{}}
+		s.read = &read{logOnly: true, stamp: s.layout.Stamp(s.run.ID), renewed: map[uint32]bool{}, parked: map[string]offsets.Position{}}
 	}
 	const listed = 10
 	if len(s.run.Units) < listed && !slices.Contains(s.run.Units, unit.Name) {
@@ -165,7 +176,9 @@ func (s *stream) beginSnapshot(unit connector.Unit) error {
 	return nil
 }
 
-func (s *stream) holding() bool { return s.read != nil && s.held.rows > 0 }
+func (s *stream) holding() bool {
+	return s.read != nil && (s.held.rows > 0 || s.stage != nil && s.stage.rows > 0)
+}
 
 // logEvery is how often a log's run is brought up to date. A commit may hold a single change.
 const logEvery = time.Second
@@ -178,9 +191,11 @@ func (s *stream) record(c *commit) {
 		return
 	}
 	s.read.counts = ledger.Counts{}
-	s.run.Counts.Add(counts)
+	if s.run.Counts.Add(counts); counts.Published > 0 && s.activity.News(time.Now()) {
+		s.storeActivity(c)
+	}
 	c.after = append(c.after, func() { s.out.env.Tally.Update(s.Name, func(t *ledger.Totals) { t.Add(counts) }) })
-	if s.idle() || !s.read.heavy && time.Since(s.recorded) < logEvery {
+	if s.idle() || s.read.logOnly && time.Since(s.recorded) < logEvery {
 		return
 	}
 	s.recorded = time.Now()
@@ -231,6 +246,9 @@ func (s *stream) closeIndex() {
 func (s *stream) close() {
 	if s.closeIndex(); s.held != nil {
 		s.held.close()
+	}
+	if s.stage.forget(); s.stage != nil {
+		s.stage.close()
 	}
 	if s.recall != nil {
 		s.recall.close()

@@ -21,7 +21,9 @@ func (s *stream) takeReject(c *commit, w *writer, reject ledger.Reject) {
 	if w.keyless = w.keyless || reject.Key == nil; reject.Key != nil && w.unit.Reading != connector.Log {
 		key := index.KeyOf(reject.Key)
 		rival, contested := s.held.winners.Get(key)
-		if known, found := s.index.Get(key); w.unit.Whole {
+		if known, found := s.index.Get(key); w.staged != nil {
+			s.stage.add(&row{key: key, unit: w.number, rejected: true}, nil)
+		} else if w.unit.Whole {
 			s.markPresent(key, known)
 		} else if found && known.Rank == reject.Rank && (!contested || rival.Before(known)) {
 			s.held.winners.Put(key, known)
@@ -34,7 +36,7 @@ func (s *stream) takeReject(c *commit, w *writer, reject ledger.Reject) {
 		return
 	}
 	// A poll meets the same bad row again and again, and that is no news.
-	if isNew := s.rejects.add(c, reject, s.run.ID); !isNew && w.unit.Reading == connector.Fetch && !w.unit.Reread {
+	if isNew := s.rejects.add(c, reject, s.run.ID); !isNew && (w.unit.Reading == connector.Fetch || w.unit.Reading == connector.Window) && !w.unit.Reread {
 		return
 	}
 	s.read.counts.Rejected++
@@ -73,13 +75,16 @@ func (s *stream) keyText(key []byte) string {
 // closeUnit records how a unit ended.
 func (s *stream) closeUnit(c *commit, w *writer) {
 	refusal := ledger.Reject{Stream: s.Name, Stage: ledger.WholeUnit, File: w.unit.Name, Rank: w.unit.Rank, Run: s.run.ID}
+	s.noteArrival(c, w)
 	sound := w.refusal == nil && w.outcome != connector.Repeat
 	whole := sound && (w.unit.Reading == connector.Again || w.unit.Reading == connector.Witness)
 	// A reject without a key could be any key's row, so nothing is known to have left the unit.
 	s.read.renewed[w.unit.Rank], s.read.reread = whole && !w.keyless, s.read.reread || w.unit.Reread
 	complete := sound && w.unit.Whole && w.outcome == connector.Complete
-	if complete && !w.keyless {
-		s.read.whole = &w.unit
+	if w.staged == nil {
+		if s.read.finished = s.read.finished || complete || sound && !w.unit.Whole && w.unit.Reading == connector.Fetch; complete && !w.keyless {
+			s.read.whole = &w.unit
+		}
 	}
 	switch {
 	case w.refusal != nil && w.unit.Reading != connector.Witness:
@@ -88,7 +93,7 @@ func (s *stream) closeUnit(c *commit, w *writer) {
 		s.read.counts.Refused++
 		c.after = append(c.after, func() { s.out.Warn(s.Name, refusal.String()) })
 	case w.refusal != nil || !w.keepsRejects():
-	case complete:
+	case complete && (w.staged == nil || len(s.stage.columns) == 0):
 		s.rejects.clearStale(c, 0, w.unit.Rank, s.run.ID)
 	case whole:
 		s.rejects.clearStale(c, w.unit.Rank, w.unit.Rank, s.run.ID)

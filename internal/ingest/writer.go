@@ -27,8 +27,12 @@ type row struct {
 	entry              index.Entry
 	line               int64
 	keySize, valueSize int32
-	inserted           bool // a log says that its key is new
-	outside            bool // of the days that a backfill covers
+	day                int32  // or noDay
+	unit               uint32 // in the stage
+	scope              uint64 // under `complete`
+	rejected           bool   // only its key is staged
+	inserted           bool   // a log says that its key is new
+	outside            bool   // of the days that a backfill covers
 }
 
 // writer is a connector.Writer. Nothing that it holds has touched the index, so its unit can still be refused.
@@ -54,6 +58,10 @@ type writer struct {
 	pending map[index.Key]pendingRow  // for Last
 	mapped  struct{ rows, bytes int } // into pending
 
+	arrival arrival
+	staged  *stagedUnit // or nil
+	number  uint32      // in the stage
+
 	ended   bool
 	outcome connector.Outcome
 	refusal *connector.Refused
@@ -67,7 +75,7 @@ type placedReject struct {
 func newWriter(s *stream, unit connector.Unit) *writer {
 	w := &writer{
 		stream: s, unit: unit, builder: s.Rules.NewBuilder(), encoder: s.layout.NewEncoder(s.Rules.Schema),
-		firstDay: math.MaxInt64, lastDay: math.MinInt64,
+		firstDay: math.MaxInt64, lastDay: math.MinInt64, arrival: newArrival(unit),
 	}
 	if w.chunk, _ = chunks.Get().(*chunk); s.Rules.ByContent {
 		w.occurrences = index.NewScratch(s.folder)
@@ -75,6 +83,9 @@ func newWriter(s *stream, unit connector.Unit) *writer {
 	w.dry, w.force = unit.Reread && s.out.Request.Dry, unit.Reread && s.out.Request.Force
 	// Beside a log, whose order decides, a version does not. And a comparison lists a table's row even if it is older.
 	w.force = w.force || unit.Reading == connector.Snapshot || w.dry && unit.Reading == connector.Fetch
+	if unit.Whole && s.Complete.IsSet() && unit.Reading < connector.Fetch {
+		s.stageUnit(w)
+	}
 	return w
 }
 
@@ -93,7 +104,7 @@ func (w *writer) Put(op connector.Op, at connector.Origin) bool {
 	}
 	s, start := w.stream.Rules.Schema, len(w.data)
 	if w.occurrences != nil {
-		w.number(fields)
+		w.giveKey(fields)
 	}
 	w.data = w.encoder.AppendKey(w.data, fields)
 	r := row{key: index.KeyOf(w.data[start:]), line: at.Line, keySize: int32(len(w.data) - start)}
@@ -107,9 +118,14 @@ func (w *writer) Put(op connector.Op, at connector.Origin) bool {
 		return false
 	}
 	r.valueSize = int32(len(w.data)-start) - r.keySize
-	day, dated := s.DayOf(fields)
-	if r.outside = w.isOutside(day, dated); dated && !r.outside {
-		w.firstDay, w.lastDay = min(w.firstDay, day), max(w.lastDay, day)
+	r.day = dayOf(s, fields)
+	if r.outside = w.isOutside(r.day); r.day != noDay && !r.outside {
+		w.firstDay, w.lastDay = min(w.firstDay, int64(r.day)), max(w.lastDay, int64(r.day))
+	}
+	if w.staged != nil {
+		if r.scope = w.stream.stage.scopeOf(fields); w.valid == 0 {
+			w.staged.asked = w.stream.askedScopes(w.unit, fields)
+		}
 	}
 	w.rows = append(w.rows, r)
 	w.keys += r.key.High
@@ -117,12 +133,12 @@ func (w *writer) Put(op connector.Op, at connector.Origin) bool {
 	return true
 }
 
-func (w *writer) isOutside(day int64, dated bool) bool {
-	return w.unit.Reread && w.stream.out.Request.FirstDay != "" && (!dated || day < w.stream.firstDay || day > w.stream.lastDay)
+func (w *writer) isOutside(day int32) bool {
+	return w.unit.Reread && w.stream.out.Request.FirstDay != "" && (int64(day) < w.stream.firstDay || int64(day) > w.stream.lastDay)
 }
 
-// number gives a row its content key, which counts the equal rows before it.
-func (w *writer) number(fields schema.Fields) {
+// giveKey gives a row its content key, which counts the equal rows before it.
+func (w *writer) giveKey(fields schema.Fields) {
 	identity := w.stream.Rules.Schema.Identity(fields)
 	seen, _ := w.occurrences.Get(index.KeyFrom(identity))
 	seen.Content++

@@ -70,7 +70,7 @@ func read(path string) (*node, error) {
 	}
 	opened, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
-		return nil, &Error{Where: path, Err: errors.New("there is no such file\n  Give the pipeline file's path; examples/shop/pawl.yaml in Pawl's repository is one to start from")}
+		return nil, &Error{Where: path, Err: errors.New("there is no such file\n  Give the pipeline file's path, or write one with `pawl init`")}
 	} else if err != nil {
 		return nil, &Error{Where: path, Err: err}
 	}

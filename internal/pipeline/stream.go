@@ -142,6 +142,11 @@ func (s *Stream) readPolicy(complete []string) error {
 	case s.Deletes != connector.Hard && s.Mode != connector.Merge:
 		return s.settings.Blame(fmt.Errorf("this is for `mode: merge`; %s has its own way with a delete", s.Mode), "deletes")
 	}
+	for _, name := range s.Complete.Columns {
+		if s.Spec.Inputs != nil && !slices.ContainsFunc(s.Spec.Inputs, func(in schema.Input) bool { return in.Name == name }) {
+			return s.settings.Blame(fmt.Errorf("there is no column %q; write `table`, or list columns, as in [day]", name), "complete")
+		}
+	}
 	return nil
 }
 
