@@ -2,8 +2,8 @@ package connector
 
 // Policy is how a stream's changes are written to its table.
 type Policy struct {
-	Mode    Mode    `yaml:"mode"`
-	Deletes Deletes `yaml:"deletes"`
+	Mode    Mode    `yaml:"mode" choices:"merge history append overwrite"`
+	Deletes Deletes `yaml:"deletes" choices:"hard soft ignore"`
 }
 
 // Mode says what a table holds.

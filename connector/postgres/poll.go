@@ -113,8 +113,8 @@ func (p *poller) open(ctx context.Context) (err error) {
 			p.position.Cursor = ""
 		}
 	}
-	sight, err := p.conn.row(ctx, "select pg_has_role('pg_read_all_stats', 'usage') and not pg_is_in_recovery()")
-	if err == nil && sight[0] != "t" {
+	sees, err := p.conn.seesTransactions(ctx)
+	if err == nil && !sees {
 		if p.kind().Dated() {
 			p.lookback = cmp.Or(p.lookback, blindLookback)
 		}
@@ -126,6 +126,12 @@ func (p *poller) open(ctx context.Context) (err error) {
 		return err
 	}
 	return p.advance(p.moved()...)
+}
+
+// seesTransactions tells whether the session can see those that others have open.
+func (c *session) seesTransactions(ctx context.Context) (bool, error) {
+	sight, err := c.row(ctx, "select pg_has_role('pg_read_all_stats', 'usage') and not pg_is_in_recovery()")
+	return err == nil && sight[0] == "t", err
 }
 
 func (p *poller) moved() []offsets.Position {

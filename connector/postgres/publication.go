@@ -55,16 +55,22 @@ func (c *capture) publish(ctx context.Context, p publication) (_ publication, er
 			return p, err
 		}
 	}
+	return p, c.checkPublication(p)
+}
+
+// checkPublication fails unless the publication has every change of the tables being read.
+func (c *capture) checkPublication(p publication) error {
+	name := pgx.Identifier{c.publication()}.Sanitize()
 	if p.oid == "" || !p.complete {
-		return p, connector.Fatalf(connector.SourceUnfit, "there is no publication %s that publishes insert, update, delete and truncate", name).
+		return connector.Fatalf(connector.SourceUnfit, "there is no publication %s that publishes insert, update, delete and truncate", name).
 			Hint("Create or alter it, or leave out `source.publication` to have Pawl make one.")
 	}
 	for _, t := range c.live {
 		if !p.covers(t.relation) || p.narrowed[t.relation.OID] || slices.ContainsFunc(t.relation.Leaves, func(l leaf) bool { return p.narrowed[l.OID] }) {
-			return p, t.unfit("is not in publication %s with all its rows and columns", name).Hint("Run: alter publication %s add table %s;", name, t.from()).Of(t.Name)
+			return t.unfit("is not in publication %s with all its rows and columns", name).Hint("Run: alter publication %s add table %s;", name, t.from()).Of(t.Name)
 		}
 	}
-	return p, nil
+	return nil
 }
 
 // withdraw is all that is done when no stream is left to read: it takes the tables that cannot be captured out of Pawl's publication.

@@ -61,15 +61,8 @@ func (c *capture) takeSlot(ctx context.Context) (slotState, error) {
 // openLog makes sure that the log can be read on from the stored position, or else, where that is allowed,
 // from a new one. It returns why the changes before that are unknown, or "" if none are.
 func (c *capture) openLog(ctx context.Context, stored *logPosition, moved bool) (gap string, err error) {
-	server, err := c.conn.row(ctx, "select current_setting('wal_level'), pg_is_in_recovery()")
-	switch {
-	case err != nil:
+	if err := c.checkServer(ctx); err != nil {
 		return "", err
-	case server[0] != "logical":
-		return "", connector.Fatalf(connector.SourceUnfit, "the server has wal_level = %s, and so logs no rows", server[0]).
-			Hint("Run `alter system set wal_level = logical` and restart it, or poll with `cursor`.")
-	case server[1] == "t":
-		return "", fmt.Errorf("the server is a standby, and change capture needs the primary; a replica can be polled with `cursor`")
 	}
 	if err := c.connectReplication(ctx); err != nil {
 		return "", err
@@ -192,4 +185,19 @@ func (c *capture) confirm(ctx context.Context, conn *session, lsn pglogrepl.LSN)
 		return err
 	}
 	return conn.exec(ctx, fmt.Sprintf("%s and confirmed_flush_lsn - restart_lsn > %d", advance, minBacklog), c.slot(), lsn.String())
+}
+
+// checkServer fails if the server cannot give a log of rows.
+func (c *capture) checkServer(ctx context.Context) error {
+	server, err := c.conn.row(ctx, "select current_setting('wal_level'), pg_is_in_recovery()")
+	switch {
+	case err != nil:
+		return err
+	case server[0] != "logical":
+		return connector.Fatalf(connector.SourceUnfit, "the server has wal_level = %s, and so logs no rows", server[0]).
+			Hint("Run `alter system set wal_level = logical` and restart it, or poll with `cursor`.")
+	case server[1] == "t":
+		return fmt.Errorf("the server is a standby, and change capture needs the primary; a replica can be polled with `cursor`")
+	}
+	return nil
 }

@@ -44,7 +44,7 @@ type source struct {
 
 // gentle holds the settings of a snapshot, which the source has for all streams and each stream for itself.
 type gentle struct {
-	Snapshot  string `yaml:"snapshot"`
+	Snapshot  string `yaml:"snapshot" choices:"initial never"`
 	Rate      string `yaml:"rate"`
 	perSecond float64
 }
@@ -105,9 +105,6 @@ func newSource(config connector.Config, entries []connector.Entry) (connector.So
 }
 
 func (g *gentle) check(settings connector.Settings) error {
-	if g.Snapshot != "" && g.Snapshot != "initial" && g.Snapshot != "never" {
-		return settings.Blame(errors.New("choose from initial, never"), "snapshot")
-	}
 	var unit string
 	if _, _ = fmt.Sscanf(g.Rate, "%g/%s", &g.perSecond, &unit); g.Rate == "" {
 		return nil

@@ -129,6 +129,9 @@ func (r *round) hold(ctx context.Context, phase ledger.Phase, wants topic.Share,
 			if err != nil {
 				return err
 			}
+			if member.Superseded() {
+				r.Tally.Log.Warn("a process with a later pipeline file has the " + string(phase) + "'s work; restart this one with that file")
+			}
 			if len(share) == 0 || r.Once && !share.Covers(wants) {
 				r.Tally.Log.Info("waiting, since another process has the " + string(phase) + "'s work")
 				return member.Stay(ctx)

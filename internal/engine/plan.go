@@ -24,6 +24,7 @@ type round struct {
 	topics      map[string]topic.Info
 	requests    ledger.Requests
 	requestsEnd int64
+	reconciles  map[string]ledger.Request // each stream's latest
 	// waits says that some stream is paused, so that the process stays for its resume.
 	waits atomic.Bool
 }
@@ -74,6 +75,18 @@ func (r *round) plan(ctx context.Context) (err error) {
 	if err := r.glance(ctx); err != nil {
 		return err
 	}
+	if err := r.declareEdition(ctx); err != nil {
+		return err
+	}
+	r.reconciles = map[string]ledger.Request{}
+	for _, request := range r.requests {
+		for _, stream := range request.Streams {
+			if request.Kind == ledger.Reconcile {
+				r.reconciles[stream] = request
+			}
+		}
+	}
+	r.requests = r.requests.Open(r.state)
 	if submitted, err := r.schedule(ctx); err != nil {
 		return err
 	} else if submitted {
@@ -82,7 +95,9 @@ func (r *round) plan(ctx context.Context) (err error) {
 	for _, s := range r.streams {
 		r.announce(s)
 	}
-	gone := func(stream string) bool { return !r.NoIngest && !r.described[stream] }
+	gone := func(stream string) bool {
+		return !r.NoIngest && !r.described[stream] && !r.members[ledger.Source].Superseded()
+	}
 	if err := r.cluster.Write(ctx, r.requests.Abandon(r.state, r.cluster.Names, gone)); err != nil {
 		return err
 	}
@@ -152,9 +167,13 @@ func (r *round) announce(s stream) {
 	why := errors.New("it is paused\n  `pawl resume` goes on.") //nolint:staticcheck // a hint is a sentence
 	if pause.Code != "" {
 		incident := ledger.Incident{Stream: s.name, Phase: pause.Phases[0], Code: pause.Code}.Stored(r.state)
-		why = fmt.Errorf("it is paused by %s: %w", pause.Code, connector.Fatalf(pause.Code, "%s", incident.Cause).Hint("%s", incident.Next))
+		why = pausedBy(connector.Fatalf(pause.Code, "%s", incident.Cause).Hint("%s", incident.Next))
 	}
 	r.Tally.Fail(s.name, why)
+}
+
+func pausedBy(cause *connector.Fatal) error {
+	return fmt.Errorf("it is paused by %s: %w", cause.Code, cause)
 }
 
 // stop ends one phase of a stream: it opens an incident and, if the cause calls for that, pauses the stream.
@@ -166,7 +185,7 @@ func (r *round) stop(ctx context.Context, stream string, phase ledger.Phase, cau
 	}
 	if fatal.Code.Pauses() {
 		r.waits.Store(true)
-		r.Tally.Fail(stream, fmt.Errorf("it is paused by %s: %w", fatal.Code, fatal))
+		r.Tally.Fail(stream, pausedBy(fatal))
 	} else {
 		r.Tally.Fail(stream, fatal)
 	}

@@ -69,11 +69,9 @@ func (r *round) schedule(ctx context.Context) (bool, error) {
 		// The first is due that long after the stream was last read before this process started, or after the start.
 		latest := ledger.Latest(r.state, s.name)
 		since := slices.MinFunc([]time.Time{r.started, latest.Started}, time.Time.Compare)
-		for _, earlier := range r.requests {
-			if earlier.Kind == ledger.Reconcile && earlier.Covers(s.name) {
-				if since = earlier.Time; slices.Contains(earlier.Left(r.state), s.name) && !r.requests.Canceled(earlier.ID) {
-					since = time.Now()
-				}
+		if earlier, found := r.reconciles[s.name]; found {
+			if since = earlier.Time; slices.Contains(earlier.Left(r.state), s.name) && !r.requests.Canceled(earlier.ID) {
+				since = time.Now()
 			}
 		}
 		if latest.ID != "" && time.Since(since) >= every {

@@ -52,6 +52,8 @@ type Reject struct {
 	// Partition and Offset are those of a record that the destination refused.
 	Partition int32 `json:"partition,omitempty"`
 	Offset    int64 `json:"offset,omitempty"`
+	// OfRecord says that the reject is of this record alone, and not of its key's latest.
+	OfRecord bool `json:"of_record,omitempty"`
 }
 
 // SetRaw keeps the row's text, or its start.
@@ -83,7 +85,7 @@ func (r *Reject) ID() string {
 		return fmt.Sprintf("%s/%s/%x", r.Stream, r.Stage, xxh3.HashString128(r.Reason+r.Raw).Bytes())
 	case r.Stage == WholeUnit || r.Stage == AtSource && r.Line > 0:
 		return fmt.Sprintf("%s/%s/%d/%d", r.Stream, r.Stage, r.Rank, r.Line)
-	case r.Key == nil:
+	case r.Key == nil || r.OfRecord:
 		return fmt.Sprintf("%s/%s/%d@%d", r.Stream, r.Stage, r.Partition, r.Offset)
 	}
 	return fmt.Sprintf("%s/%s/%x", r.Stream, r.Stage, xxh3.Hash128(r.Key).Bytes())

@@ -44,7 +44,7 @@ type Request struct {
 	ID      string    `json:"id"`
 	Kind    Kind      `json:"kind"`
 	Time    time.Time `json:"time"`
-	Streams []string  `json:"streams,omitempty"` // a pause or a resume without any is of the whole pipeline
+	Streams []string  `json:"streams,omitempty"` // only a pause or a resume can have none, and is then of the whole pipeline
 	Phases  []Phase   `json:"phases,omitempty"`
 	// Parents holds, by stream, the run that this one follows from.
 	Parents map[string]string `json:"parents,omitempty"`
@@ -98,14 +98,15 @@ type Requests []Request
 
 // LoadRequests reads the log, and returns the offset after it.
 func LoadRequests(ctx context.Context, cluster *topic.Cluster) (log Requests, end int64, err error) {
+	seen := map[string]bool{}
 	end, err = topic.Keyed{Cluster: cluster, Topic: cluster.RequestsTopic()}.ReadFrom(ctx, 0, func(id string, sealed []byte) error {
 		request, err := offsets.Unseal[Request](sealed)
 		if err != nil && sealed != nil {
 			return fmt.Errorf("the stored request %s cannot be used: %w", id, err)
 		}
 		// Two processes may submit the same scheduled request.
-		if sealed != nil && !slices.ContainsFunc(log, func(r Request) bool { return r.ID == id }) {
-			log = append(log, request)
+		if sealed != nil && !seen[id] {
+			log, seen[id] = append(log, request), true
 		}
 		return nil
 	})
@@ -139,6 +140,11 @@ func (log Requests) Canceled(id string) bool {
 func (log Requests) InTurn() Requests {
 	mends := func(r Request) bool { return r.Kind == Reset || r.Kind == Rewind || r.Kind == Replay && r.Exact }
 	return slices.Concat(slices.DeleteFunc(slices.Clone(log), func(r Request) bool { return !mends(r) }), slices.DeleteFunc(slices.Clone(log), mends))
+}
+
+// Open leaves out the work that is done for good, which a planner need not look at again.
+func (log Requests) Open(state *store.Store) Requests {
+	return slices.DeleteFunc(slices.Clone(log), func(r Request) bool { return r.Kind != Pause && r.Phases != nil && r.Left(state) == nil })
 }
 
 // Pending lists, in turn, the work whose phase is still to be done for a stream.
@@ -197,7 +203,7 @@ func (log Requests) Abandon(state *store.Store, names topic.Names, gone func(str
 				}
 				if !done && run.ID != "" && (gone(stream) || log.Canceled(r.ID)) {
 					run.Outcome = Abandoned
-					records = append(records, slices.Delete(run.Records(names), 1, 2)...) // it may no longer be the stream's latest
+					records = append(records, run.history(names)...) // it may no longer be the stream's latest
 				}
 			}
 		}

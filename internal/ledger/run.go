@@ -156,7 +156,7 @@ func (r Run) Then(work Run, names topic.Names) (Run, []topic.Record) {
 	var ended []topic.Record
 	if r.Outcome == Running {
 		r.Outcome = Abandoned
-		ended = r.Records(names)[:1]
+		ended = []topic.Record{r.entry(names)}
 	}
 	if work.Parent == "" || r.Request == work.Request && r.ID != "" {
 		work.Parent = r.ID
@@ -197,16 +197,22 @@ func (r *Run) End() {
 
 // Records stores the run in the ledger, as its stream's latest, and as its request's progress.
 func (r Run) Records(names topic.Names) []topic.Record {
+	records := r.history(names)
+	return append(records, topic.Record{Topic: names.StateTopic(), Key: lastRunFolder + r.Stream + ":" + string(r.Phase), Value: records[0].Value})
+}
+
+// history is Records for a run that need not be its stream's latest.
+func (r Run) history(names topic.Names) []topic.Record {
+	entry := r.entry(names)
+	if r.Request == "" {
+		return []topic.Record{entry}
+	}
+	return []topic.Record{entry, {Topic: names.StateTopic(), Key: progressKey(r.Request, r.Stream, r.Phase), Value: entry.Value}}
+}
+
+func (r Run) entry(names topic.Names) topic.Record {
 	r.Updated = now()
-	sealed := offsets.Seal(r)
-	records := []topic.Record{
-		{Topic: names.RunsTopic(), Key: r.ID, Value: sealed},
-		{Topic: names.StateTopic(), Key: lastRunFolder + r.Stream + ":" + string(r.Phase), Value: sealed},
-	}
-	if r.Request != "" {
-		records = append(records, topic.Record{Topic: names.StateTopic(), Key: progressKey(r.Request, r.Stream, r.Phase), Value: sealed})
-	}
-	return records
+	return topic.Record{Topic: names.RunsTopic(), Key: r.ID, Value: offsets.Seal(r)}
 }
 
 // Runs reads the ledger, in the order in which the runs started.

@@ -3,10 +3,10 @@ package pipeline
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -104,7 +104,7 @@ func build(root *node, drivers []connector.Driver) (*Pipeline, error) {
 		RetryFor    time.Duration  `yaml:"retry_for"`
 		Reconcile   Reconcile      `yaml:"reconcile"`
 		Heal        struct {
-			Mode string `yaml:"mode"`
+			Mode string `yaml:"mode" choices:"auto_safe auto off"`
 		} `yaml:"heal"`
 		Watch watch.Pipeline `yaml:",inline"`
 	}{Kafka: topic.DefaultSettings(), RetryFor: 30 * time.Second}
@@ -113,8 +113,6 @@ func build(root *node, drivers []connector.Driver) (*Pipeline, error) {
 	}
 	p := &Pipeline{Name: top.Name, Kafka: top.Kafka, RetryFor: top.RetryFor, Heal: top.Heal.Mode != "off", Watch: top.Watch, reconcile: top.Reconcile}
 	switch {
-	case !slices.Contains([]string{"", "auto_safe", "auto", "off"}, top.Heal.Mode):
-		return nil, root.Blame(errors.New("choose from auto_safe, auto, off"), "heal", "mode")
 	case top.Name == "":
 		return nil, root.Blame(errors.New("give the pipeline a name, as in `name: shop`"), "name")
 	case !namePattern.MatchString(top.Name):
@@ -124,7 +122,7 @@ func build(root *node, drivers []connector.Driver) (*Pipeline, error) {
 	case top.Source == nil && top.Destination == nil:
 		return nil, root.Blame(errors.New("a pipeline needs a `source`, a `destination` or both"))
 	}
-	if err := p.checkKafka(root); err != nil {
+	if err := cmp.Or(p.checkKafka(root), p.Kafka.Check(root)); err != nil {
 		return nil, err
 	}
 	if err := p.Watch.Check(root); err != nil {
@@ -159,7 +157,6 @@ func (p *Pipeline) config(settings *node) connector.Config {
 }
 
 func (p *Pipeline) checkKafka(root *node) error {
-	_, known := topic.Codecs[p.Kafka.Compression]
 	switch {
 	case root.child("kafka") != nil && len(p.Kafka.Brokers) == 0:
 		return root.Blame(errors.New("list the brokers, as in `brokers: [localhost:9092]`"), "kafka", "brokers")
@@ -167,8 +164,6 @@ func (p *Pipeline) checkKafka(root *node) error {
 		return root.Blame(errors.New("a topic has at least 1 partition"), "kafka", "partitions")
 	case p.Kafka.Retention < time.Second:
 		return root.Blame(errors.New("a reader needs time to see a change; the default is 7d"), "kafka", "retention")
-	case !known:
-		return root.Blame(fmt.Errorf("choose from %s", strings.Join(slices.Sorted(maps.Keys(topic.Codecs)), ", ")), "kafka", "compression")
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/pawl/pawl/connector"
@@ -26,7 +25,7 @@ type Stream struct {
 	HashKey          connector.Secret `yaml:"hash_key"`
 	MaxRejects       ledger.Tolerance `yaml:"max_rejects"`
 	From             string           `yaml:"from"`
-	Purge            string           `yaml:"purge"`
+	Purge            string           `yaml:"purge" choices:"on_start"`
 	Reconcile        Reconcile        `yaml:"reconcile"`
 	Watch            watch.Stream     `yaml:",inline"`
 	Foreign          foreign.Settings `yaml:",inline"`
@@ -106,8 +105,6 @@ func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
 		err = item.Blame(errors.New("a topic's name has up to 249 letters, digits, dots, hyphens and underscores"), "topic")
 	case !slices.Contains([]string{"", "avro", "json"}, s.Format):
 		err = item.Blame(errors.New("this is the format of the topic's records, avro or json; a file's own format needs no setting"), "format")
-	case s.Purge != "" && s.Purge != "on_start":
-		err = item.Blame(errors.New("write on_start, or leave it out"), "purge")
 	case len(settings.Hash) > 0 && !s.HashKey.IsSet():
 		err = item.Blame(errors.New("`hash` needs a secret, as in `hash_key: ${PAWL_HASH_KEY}`"), "hash_key")
 	}
@@ -128,18 +125,11 @@ func (p *Pipeline) readStream(item *node) (Stream, connector.Entry, error) {
 
 // readPolicy checks `mode`, `deletes` and `complete`, and fills in their defaults.
 func (s *Stream) readPolicy(complete []string) error {
-	s.Mode = cmp.Or(connector.Mode(strings.ToLower(string(s.Mode))), connector.Merge)
-	deletes := connector.Deletes(strings.ToLower(string(s.Deletes)))
-	s.Deletes, s.Complete = cmp.Or(deletes, connector.Hard), connector.Scope{Columns: complete}
+	s.Mode, s.Deletes, s.Complete = cmp.Or(s.Mode, connector.Merge), cmp.Or(s.Deletes, connector.Hard), connector.Scope{Columns: complete}
 	if slices.Equal(complete, []string{"table"}) || len(complete) == 0 && s.Mode == connector.Overwrite {
 		s.Complete = connector.Scope{Table: true}
 	}
-	switch {
-	case !slices.Contains([]connector.Mode{connector.Merge, connector.History, connector.Append, connector.Overwrite}, s.Mode):
-		return s.settings.Blame(errors.New("choose from merge, history, append, overwrite"), "mode")
-	case !slices.Contains([]connector.Deletes{connector.Hard, connector.Soft, connector.Ignore}, s.Deletes):
-		return s.settings.Blame(errors.New("choose from hard, soft, ignore"), "deletes")
-	case s.Deletes != connector.Hard && s.Mode != connector.Merge:
+	if s.Deletes != connector.Hard && s.Mode != connector.Merge {
 		return s.settings.Blame(fmt.Errorf("this is for `mode: merge`; %s has its own way with a delete", s.Mode), "deletes")
 	}
 	for _, name := range s.Complete.Columns {
@@ -157,7 +147,7 @@ func readColumns(columns *node) ([]schema.Input, error) {
 	var inputs []schema.Input
 	for _, item := range columns.children {
 		var c struct {
-			Type     string   `yaml:"type"`
+			Type     string   `yaml:"type,short"`
 			From     string   `yaml:"from,literal"`
 			Format   string   `yaml:"format,literal"`
 			Zone     string   `yaml:"zone"`
@@ -169,9 +159,7 @@ func readColumns(columns *node) ([]schema.Input, error) {
 			Pattern  string   `yaml:"pattern,literal"`
 			OneOf    []string `yaml:"one_of,literal"`
 		}
-		if item.kind == scalar {
-			c.Type = item.text
-		} else if err := item.Decode(&c); err != nil {
+		if err := item.Decode(&c); err != nil {
 			return nil, err
 		}
 		t, err := schema.ParseType(c.Type)
