@@ -13,13 +13,14 @@ import (
 	"github.com/pawl/pawl/schema"
 )
 
-// collapser turns records into a batch: the last row of each key, in the current schema,
-// and in the keys' order, which is the order in which an index is cheapest to visit.
+// collapser turns records into a batch: the last row of each key, or all under a mode that keeps
+// changes, in the current schema, and in the keys' order, which is the order in which an index is cheapest to visit.
 type collapser struct {
 	decoder *topic.Decoder
 	relaxed *schema.Schema
 	keyKind schema.Kind // of the first column
 	json    bool
+	policy  connector.Policy
 
 	rows   []connector.Row
 	order  []sortable
@@ -32,14 +33,14 @@ type sortable struct {
 	row    int
 }
 
-func newCollapser(layout *topic.Layout) (*collapser, error) {
+func newCollapser(layout *topic.Layout, policy connector.Policy) (*collapser, error) {
 	decoder, err := layout.NewDecoder()
 	if err != nil {
 		return nil, err
 	}
 	current := decoder.Current
 	return &collapser{
-		decoder: decoder, relaxed: current.Relaxed(),
+		decoder: decoder, relaxed: current.Relaxed(), policy: policy,
 		keyKind: current.Columns[current.KeyColumns[0]].Type.Kind, json: layout.Wire == topic.JSON,
 	}, nil
 }
@@ -54,6 +55,9 @@ func (c *collapser) add(record *kgo.Record) (err error) {
 	row := connector.Row{Schema: c.decoder.Current, Partition: record.Partition, Offset: record.Offset}
 	if row.Key, err = c.decoder.Key(record); err != nil {
 		return err
+	}
+	if c.policy.Mode.KeepsChanges() || c.policy.Deletes == connector.Soft {
+		row.Time, row.Run = record.Timestamp.UnixMicro(), topic.RunOf(record)
 	}
 	if c.json {
 		row.Key = c.keep(append(c.arena, row.Key...))
@@ -111,7 +115,7 @@ func (c *collapser) batch() connector.Batch {
 	c.result = c.result[:0]
 	for i, at := range c.order {
 		row := c.rows[at.row]
-		if i > 0 && at.prefix == c.order[i-1].prefix && bytes.Equal(row.Key, c.result[len(c.result)-1].Key) {
+		if i > 0 && !c.policy.Mode.KeepsChanges() && at.prefix == c.order[i-1].prefix && bytes.Equal(row.Key, c.result[len(c.result)-1].Key) {
 			row.New = c.result[len(c.result)-1].New && row.Body != nil
 			c.result = c.result[:len(c.result)-1]
 		}

@@ -117,9 +117,17 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 	if err != nil {
 		return nil, err
 	}
+	if stream.Mode == connector.Overwrite {
+		if found, err := d.await(ctx, func() bool { ends, err := first.finished(); return ends != nil || err != nil }); !found {
+			return nil, err
+		}
+	}
 	writers, err := d.Sink.Check(ctx, first.table)
 	if err != nil {
 		return nil, err
+	}
+	if stream.Mode == connector.Overwrite {
+		writers = 1
 	}
 	partitions := slices.DeleteFunc(slices.Clone(stream.Partitions), func(p int32) bool { return p >= layout.Partitions })
 	lanes, starting := make([]*lane, min(writers, len(partitions))), new(atomic.Int32)

@@ -41,7 +41,7 @@ func newLane(d *delivery, stream Stream, layout *topic.Layout) (*lane, error) {
 }
 
 func (l *lane) use(layout *topic.Layout) (err error) {
-	if l.collapser, err = newCollapser(layout); err == nil {
+	if l.collapser, err = newCollapser(layout, l.Policy); err == nil {
 		l.layout = layout
 		l.table = connector.Table{
 			Name: l.Table, Entry: l.Entry, Policy: l.Policy,
@@ -73,6 +73,9 @@ func (l *lane) run(ctx context.Context) error {
 			}
 		}
 	}
+	if l.Mode == connector.Overwrite {
+		return l.followReads(ctx)
+	}
 	return l.follow(ctx)
 }
 
@@ -97,6 +100,9 @@ func (l *lane) claim(ctx context.Context) error {
 // logs reads each partition's range, after the claim, so that no checkpoint can have moved past it.
 func (l *lane) logs(ctx context.Context) ([]offsets.Log, error) {
 	logs, err := l.Cluster.Logs(ctx, l.layout.Topic)
+	if err == nil && l.Mode == connector.Overwrite {
+		err = l.endAtFinished(ctx, logs)
+	}
 	behind := func(c offsets.Checkpoint) bool { return c.Next > 0 && c.Next < logs[c.Partition].End }
 	if err != nil || l.Retention == 0 || !slices.ContainsFunc(l.checkpoints, behind) {
 		return logs, err

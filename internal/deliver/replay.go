@@ -116,6 +116,10 @@ func (l *lane) cover(ctx context.Context, run *ledger.Run, request ledger.Reques
 		run.Range = request.Start()
 		run.Note("rows whose latest record is older were not checked")
 	}
+	if l.Mode == connector.Overwrite {
+		run.To, err = l.finished()
+		return err
+	}
 	run.To, err = l.Cluster.Ends(ctx, l.layout.Topic)
 	return err
 }

@@ -27,6 +27,7 @@ type work struct {
 
 	spans        []topic.Span
 	onlyRejected bool // of the spans, only the keys that have a reject
+	news         bool // the spans have not been delivered before
 	// These are as in connector.Write.
 	whole, exact, dry, restart bool
 }
@@ -58,6 +59,9 @@ type transaction struct {
 
 // write is the only caller of Sink.Apply.
 func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
+	if l.replaces(w) {
+		w.whole, w.exact = true, true
+	}
 	t := &transaction{lane: l, work: w, passed: map[string]bool{}}
 	write := connector.Write{
 		Table: l.table, From: l.checkpoints, To: t.targets(), Replay: w.spans != nil, Tolerance: t.tolerance,
@@ -97,7 +101,7 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 		if !w.onlyRejected {
 			totals.Matched += counts.Unchanged
 		}
-		if write.Replay && !w.onlyRejected && !l.inOneStep && counts.Written+counts.Unchanged > 0 {
+		if write.Replay && !w.onlyRejected && !w.news && !l.inOneStep && counts.Written+counts.Unchanged > 0 {
 			totals.Replayed = true
 			totals.Restored += counts.Restored
 			totals.Corrected += counts.Written - counts.Restored
@@ -169,7 +173,7 @@ func (t *transaction) batches(ctx context.Context, yield func(connector.Batch, e
 }
 
 func detached(record *kgo.Record) *kgo.Record {
-	return &kgo.Record{Key: slices.Clone(record.Key), Value: slices.Clone(record.Value), Headers: record.Headers, Partition: record.Partition, Offset: record.Offset}
+	return &kgo.Record{Key: slices.Clone(record.Key), Value: slices.Clone(record.Value), Headers: record.Headers, Timestamp: record.Timestamp, Partition: record.Partition, Offset: record.Offset}
 }
 
 func (t *transaction) collapse(ctx context.Context, records []*kgo.Record) (connector.Batch, error) {
@@ -197,8 +201,8 @@ func (t *transaction) collapse(ctx context.Context, records []*kgo.Record) (conn
 	return t.collapser.batch(), nil
 }
 
-func (t *transaction) size() (offsets int64) {
-	for _, span := range t.spans {
+func (w work) size() (offsets int64) {
+	for _, span := range w.spans {
 		offsets += span.To - span.From
 	}
 	return offsets

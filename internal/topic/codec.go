@@ -43,6 +43,9 @@ func (e *Encoder) AppendValue(dst []byte, row schema.Fields) []byte {
 	return e.rows.AppendBody(append(dst, e.valuePrefix...), row)
 }
 
+// RunOf is FactsOf(record).Run, inside the record.
+func RunOf(record *kgo.Record) []byte { return header(record, runHeader) }
+
 // ErrUnknownSchema means that a record is not framed with any schema of the layout.
 var ErrUnknownSchema = errors.New("it is not framed with any schema that this stream has published")
 

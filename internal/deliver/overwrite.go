@@ -1,0 +1,84 @@
+package deliver
+
+import (
+	"context"
+	"slices"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/offsets"
+	"github.com/pawl/pawl/offsets/store"
+)
+
+// finished is where the topic ended after its last complete read, as the state was last seen. It is nil if there has been none.
+func (l *lane) finished() ([]int64, error) {
+	read, _, err := store.Get[offsets.Finished](l.State, offsets.FinishedKey(l.Name))
+	if err != nil || read.TopicID != l.layout.TopicID {
+		return nil, err
+	}
+	ends := make([]int64, l.layout.Partitions)
+	copy(ends, read.Ends)
+	return ends, nil
+}
+
+// endAtFinished hides the records of a read that is not complete, so that no replay shows them.
+func (l *lane) endAtFinished(ctx context.Context, logs []offsets.Log) error {
+	ends, err := l.finished()
+	if err == nil && ends == nil {
+		err = connector.Fatalf(connector.SourceUnfit, "no read of the source has been complete yet, and `mode: overwrite` delivers nothing less").
+			Hint("Run the pipeline until one is.")
+	}
+	if err != nil {
+		return err
+	}
+	// They are listed again, since the read may have ended after they were.
+	now, err := l.Cluster.Ends(ctx, l.layout.Topic)
+	if err != nil {
+		return err
+	}
+	for _, checkpoint := range l.checkpoints {
+		end := ends[checkpoint.Partition]
+		if checkpoint.TopicID == l.layout.TopicID {
+			end = max(end, checkpoint.Next)
+		}
+		logs[checkpoint.Partition].End = min(end, now[checkpoint.Partition])
+	}
+	return nil
+}
+
+// followReads applies each complete read in one transaction.
+func (l *lane) followReads(ctx context.Context) error {
+	for {
+		var spans []topic.Span
+		var failure error
+		found, err := l.await(ctx, func() bool {
+			var ends []int64
+			ends, failure = l.finished()
+			for _, checkpoint := range l.checkpoints {
+				if ends != nil && ends[checkpoint.Partition] > checkpoint.Next {
+					spans = append(spans, topic.Span{Partition: checkpoint.Partition, From: checkpoint.Next, To: ends[checkpoint.Partition]})
+				}
+			}
+			return failure != nil || spans != nil
+		})
+		if !found || err != nil {
+			return err
+		} else if failure != nil {
+			return failure
+		}
+		w := work{spans: spans, news: true}
+		l.expect(w.size())
+		if _, err := l.write(ctx, w); err != nil {
+			return err
+		}
+		if err := l.retryRejects(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// replaces tells whether the work is to leave the table with no rows but the topic's, since they are of unknown origin.
+func (l *lane) replaces(w work) bool {
+	unknown := slices.ContainsFunc(l.checkpoints, func(c offsets.Checkpoint) bool { return c.Next == offsets.Unknown })
+	return l.Mode == connector.Overwrite && l.Complete.Table && !w.dry && (unknown || w.restart) && len(w.spans) == len(l.checkpoints)
+}
