@@ -1,5 +1,7 @@
 package connector
 
+import "github.com/pawl/pawl/schema"
+
 // Policy is how a stream's changes are written to its table.
 type Policy struct {
 	Mode    Mode    `yaml:"mode" choices:"merge history append overwrite"`
@@ -29,6 +31,45 @@ const (
 	Soft   Deletes = "soft"   // the row stays, and is marked
 	Ignore Deletes = "ignore" // the row stays as it is
 )
+
+// The columns that a Policy adds to the stream's.
+const (
+	DeletedAt    = "_deleted_at"    // when the key's last delete was published, unless a row has come since
+	ValidFrom    = "_valid_from"    // the window includes this instant
+	ValidTo      = "_valid_to"      // and not this one; NULL while the version is current
+	SupersededBy = "_superseded_by" // the run of the record that closed the window
+	ClosedOffset = "_closed_offset" // and its offset
+	OpColumn     = "_op"            // c, u or d, as in the topic
+	PublishedAt  = "_published_at"
+	RunColumn    = "_run"
+	// These three identify a record.
+	PartitionColumn = "_partition"
+	OffsetColumn    = "_offset"
+	TopicIDColumn   = "_topic_id"
+)
+
+// Columns lists those that the policy adds, in their order.
+func (p Policy) Columns() []schema.Column {
+	optional := func(name string, kind schema.Kind) schema.Column {
+		return schema.Column{Name: name, Type: schema.Type{Kind: kind, Nullable: true}}
+	}
+	required := func(name string, kind schema.Kind) schema.Column {
+		return schema.Column{Name: name, Type: schema.Type{Kind: kind}}
+	}
+	record := []schema.Column{required(PartitionColumn, schema.Int), required(OffsetColumn, schema.Long), required(TopicIDColumn, schema.String)}
+	switch {
+	case p.Mode == History:
+		return append([]schema.Column{
+			required(ValidFrom, schema.Timestamp), optional(ValidTo, schema.Timestamp), optional(RunColumn, schema.String),
+			optional(SupersededBy, schema.String), optional(ClosedOffset, schema.Long),
+		}, record...)
+	case p.Mode == Append:
+		return append([]schema.Column{required(OpColumn, schema.String), optional(RunColumn, schema.String), required(PublishedAt, schema.Timestamp)}, record...)
+	case p.Deletes == Soft:
+		return []schema.Column{optional(DeletedAt, schema.Timestamp)}
+	}
+	return nil
+}
 
 // Solitary is a Sink to which one process has to deliver all of a stream's partitions.
 type Solitary interface {

@@ -41,13 +41,21 @@ type Table struct {
 	Name  string
 	Entry string // the item of `streams` that it comes from
 	Policy
-	// Guarded says that records can come out of order, so that Row.Version decides, for deleted keys too.
+	// Scope lists the columns of `complete`. An overwrite then replaces only the rows that have the values which the topic has in them.
+	Scope []string
+	// Guarded says that records can come out of order, and a key's from several partitions. A record is then
+	// passed over if its key has had a higher Row.Version, even if it was deleted since. Append holds it all the same.
 	Guarded bool
 
 	Schema         *schema.Schema
 	Earlier        []schema.Shape // that the topic had before
 	Topic, TopicID string
 	Partitions     int32
+}
+
+// Collapses tells whether each key's last record is all that the table needs.
+func (t Table) Collapses() bool {
+	return !t.Mode.KeepsChanges() && t.Deletes != Soft && t.Deletes != Ignore && !t.Guarded
 }
 
 // Write is one transaction.
@@ -59,8 +67,10 @@ type Write struct {
 	To      []offsets.Checkpoint
 	Restart bool
 	// Replay says that there may be several batches, and asks for Counts.Restored and Counts.Differences.
+	// Once it has a record of a key, it has all that follow it, at least up to the checkpoint.
 	Replay bool
-	// Whole says that the replay has every key of the topic, and asks for Counts.Extra. Exact also removes those rows.
+	// Whole says that the replay has every key of the topic, and asks for Counts.Extra. Exact also treats
+	// those keys as deleted, in the way of the table's Policy, and has a Guarded merge forget the versions that it had.
 	Whole, Exact bool
 	// Dry has a replay only compare. It writes nothing, and counts what it would have.
 	Dry bool
@@ -71,8 +81,8 @@ type Write struct {
 	BeforeCommit func(refused []Refusal, rows int64) error
 }
 
-// Batch holds at most one row for each key. Under a mode that keeps changes it holds them
-// all, each key's in the order of their offsets. It is valid until the next is asked for.
+// Batch holds one row for each key if the Table collapses. Otherwise it holds every record, each
+// key's together, and a partition's in the order of their offsets. It is valid until the next is asked for.
 type Batch []Row
 
 // Row is one change.
@@ -85,11 +95,14 @@ type Row struct {
 	// New hints that the key was new to the topic, so that the table is unlikely to hold it.
 	New    bool
 	Offset int64
-	// Time, in microseconds from 1970, and Run say when and by what it was published. They are only set where the table's Policy needs them.
+	// Time, in microseconds from 1970, and Run say when and by what it was published. They are not set if the Table collapses.
 	Time int64
 	Run  []byte
 	// Version is set for a Guarded table, as schema.Schema.VersionOf gives it. A delete that tells none has schema.NoVersion.
 	Version int64
+	// Unsent lists the columns that the record did not carry. They are NULL in Body, and keep the
+	// values that the key had before. If it had none, the row is refused.
+	Unsent []int
 }
 
 // Open splits the row. A delete has only its key's columns.
