@@ -50,6 +50,7 @@ type Tally struct {
 	mu      sync.Mutex
 	streams []*Totals
 	byName  map[string]*Totals
+	efforts map[Work][]*Effort
 }
 
 // Update changes a stream's totals.
