@@ -57,6 +57,15 @@ func (s Secret) Resolve() (string, error) {
 	return resolved, nil
 }
 
+// File is the path of a setting that is one ${file:path} and nothing else.
+func (s Secret) File() (path string, ok bool) {
+	path, ok = strings.CutPrefix(s.text, "${file:")
+	if !ok || reference.FindString(s.text) != s.text {
+		return "", false
+	}
+	return InFolder(s.folder, strings.TrimSuffix(path, "}")), true
+}
+
 // Format keeps the secret out of every verb of package fmt.
 func (s Secret) Format(state fmt.State, _ rune) { _, _ = state.Write([]byte(s.String())) }
 

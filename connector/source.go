@@ -25,6 +25,12 @@ type Keeper interface {
 	Destroy(ctx context.Context, dry bool) (removes, leaves []string, err error)
 }
 
+// Enumerator is a Source that can read a stream for each of many ids, and so honours Range.IDs.
+type Enumerator interface {
+	// Enumerates tells whether it reads an item of `streams` in that way.
+	Enumerates(entry string) bool
+}
+
 // Task is the streams that one process has to read together.
 type Task struct {
 	Name string

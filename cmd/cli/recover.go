@@ -155,23 +155,37 @@ func (r *recovery) startAtRun(ctx context.Context) error {
 }
 
 func (r *recovery) prepareBackfill(context.Context) error {
+	if r.IDs != nil {
+		source, can := r.Source.(connector.Enumerator)
+		if !r.keep("`for_each`", func(l *topic.Layout) bool { return can && source.Enumerates(l.Entry) }) {
+			return usage("--key names an id of a stream with `for_each`, and there is no such stream; give --from and --to")
+		}
+		if r.from == "" && r.to == "" {
+			return nil
+		}
+	}
 	first, firstErr := schema.ParseDay(r.from)
 	last, lastErr := schema.ParseDay(r.to)
 	if firstErr != nil || lastErr != nil || first > last {
 		return usage("give the first and the last day, as in --from 2026-01-15 --to 2026-01-20")
 	}
 	r.FirstDay, r.LastDay = schema.DayText(first), schema.DayText(last)
-	r.Request.Streams = slices.DeleteFunc(r.Request.Streams, func(stream string) bool {
-		dated := r.layout(stream).Current().Shape.Date != ""
-		if !dated {
-			r.say("%s: left out, since it has no `date`", stream)
-		}
-		return !dated
-	})
-	if len(r.Request.Streams) == 0 {
+	if !r.keep("`date`", func(l *topic.Layout) bool { return l.Current().Shape.Date != "" }) {
 		return usage("backfill needs a stream with a `date` column; `pawl reset` reads a whole stream again")
 	}
 	return nil
+}
+
+// keep leaves out the streams that lack a setting, and tells whether any is left.
+func (r *recovery) keep(setting string, has func(*topic.Layout) bool) bool {
+	r.Request.Streams = slices.DeleteFunc(r.Request.Streams, func(stream string) bool {
+		kept := has(r.layout(stream))
+		if !kept {
+			r.say("%s: left out, since it has no %s", stream, setting)
+		}
+		return !kept
+	})
+	return len(r.Request.Streams) > 0
 }
 
 func (r *recovery) prepareReset(context.Context) error {
@@ -219,10 +233,14 @@ func (r *recovery) intent(stream string) string {
 			text = "replay the topic into the destination " + r.Start() + "; older rows are not checked"
 		}
 	case ledger.Backfill:
-		text = fmt.Sprintf("read %s to %s again and publish what differs", r.FirstDay, r.LastDay)
-		if r.IDs != nil {
-			text += ", for " + strings.Join(r.IDs, ", ")
+		var parts []string
+		if r.FirstDay != "" {
+			parts = append(parts, r.FirstDay+" to "+r.LastDay)
 		}
+		if r.IDs != nil {
+			parts = append(parts, strings.Join(r.IDs, ", "))
+		}
+		text = "read " + strings.Join(parts, " of ") + " again and publish what differs"
 	default:
 		text = "read the source again and publish what differs"
 	}
