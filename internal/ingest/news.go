@@ -37,8 +37,9 @@ func (s *stream) take(c *commit, w *writer) error {
 			}
 		}
 		r := &w.rows[i]
-		decide(c, w, r, data[:r.keySize+r.valueSize])
-		data = data[r.keySize+r.valueSize:]
+		record := data[:r.keySize+r.valueSize]
+		data = data[len(record):]
+		decide(c, w, r, record)
 	}
 	for _, reject := range rejects {
 		s.takeReject(c, w, reject.Reject)
