@@ -32,6 +32,7 @@ const (
 	DestinationUnfit   Code = "DESTINATION_UNFIT"
 	DestinationRefused Code = "DESTINATION_REFUSED"
 	Superseded         Code = "SUPERSEDED"
+	NewColumn          Code = "NEW_COLUMN"
 	DeletesHeld        Code = "DELETES_HELD"
 )
 

@@ -105,7 +105,7 @@ type Days struct {
 	Last  string `json:"last"`
 }
 
-// Output takes what a source reads. It and its writers serve one goroutine at a time, though any may call Expect, Warn, Raise and Resolve.
+// Output takes what a source reads. It and its writers serve one goroutine at a time, though any may call Expect and Warn.
 // After an error from any of their methods, other than a *Refused, Read must return it.
 //
 // A read is the units of one stream from the first Begin to Settle, and is one run in the
@@ -130,6 +130,8 @@ type Output interface {
 	Expect(stream string, size int64)
 	// Warn tells the user of something that is no error.
 	Warn(stream, message string)
+	// Shows tells of the columns that the source has for a stream, by its own names, so that a new one is noticed.
+	Shows(stream string, columns []string) error
 	// Raise opens an incident that does not stop the stream, or brings it up to date. A stream has one of each code.
 	Raise(stream string, cause *Fatal) error
 	// Resolve ends that incident, if it is open.

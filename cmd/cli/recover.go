@@ -192,7 +192,7 @@ func (r *recovery) prepareReset(context.Context) error {
 	r.needsYes = "it reads everything again, and deletes the rows that a table no longer has"
 	all := *r.Pipeline
 	all.Only = nil
-	layouts, err := engine.Layouts(&all, r.state)
+	layouts, err := all.Layouts(r.state)
 	for _, chosen := range r.layouts {
 		lost := ledger.Incident{Stream: chosen.Stream, Phase: ledger.Source, Code: connector.PositionLost}.Stored(r.state)
 		shares := func(other *topic.Layout) bool {

@@ -250,6 +250,15 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 	if err := r.checkCatalog(ctx, conn); err != nil {
 		return err
 	}
+	for _, t := range r.live {
+		var names []string
+		for _, column := range t.relation.Columns {
+			names = append(names, column.Name)
+		}
+		if err := out.Shows(t.Name, names); err != nil {
+			return err
+		}
+	}
 	if request.Task.Log && !request.Trial {
 		return r.capture(ctx)
 	}

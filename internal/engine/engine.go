@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -29,6 +30,8 @@ type Options struct {
 	// Cache is the folder under which processes on this machine keep their indexes.
 	Cache string
 	Tally *ledger.Tally
+	// State, if not nil, is the state topic as the caller reads it too. Its Refresh waits for open transactions.
+	State *store.Store
 }
 
 type engine struct {
@@ -56,8 +59,8 @@ func Run(ctx context.Context, p *pipeline.Pipeline, options Options) error {
 	defer cluster.Close()
 	e := &engine{
 		Options: options, Pipeline: p, cluster: cluster, members: map[ledger.Phase]*topic.Member{}, started: time.Now(),
-		state: store.New(topic.Keyed{Cluster: cluster, Topic: cluster.StateTopic()}),
-		retry: retry.Policy{Progress: options.Tally.Moved, Log: options.Tally.Log},
+		state: cmp.Or(options.State, store.New(topic.Keyed{Cluster: cluster, Topic: cluster.StateTopic()})),
+		retry: retry.Policy{Tally: options.Tally},
 	}
 	if e.Once {
 		e.retry.Patience = max(p.RetryFor, 1)
@@ -86,7 +89,14 @@ func Run(ctx context.Context, p *pipeline.Pipeline, options Options) error {
 // round makes a plan and works by it for as long as it holds.
 func (e *engine) round(ctx context.Context) error {
 	r := &round{engine: e}
-	if err := e.retry.Run(ctx, func() error { return r.plan(ctx) }); err != nil {
+	planning := e.retry.In(ledger.Source)
+	if e.NoIngest {
+		planning = e.retry.In(ledger.Destination)
+	}
+	if err := planning.Run(ctx, func() error { return r.plan(ctx) }); err != nil {
+		if connector.AsFatal(err) != nil && !retry.Ends(ctx, err) && e.Only == nil { // no stream has an incident for it
+			e.Tally.Begin(planning.Work).End(err)
+		}
 		return err
 	}
 	ctx, end := context.WithCancelCause(ctx)
@@ -124,7 +134,7 @@ func (e *engine) round(ctx context.Context) error {
 func (r *round) hold(ctx context.Context, phase ledger.Phase, wants topic.Share, work func(context.Context, topic.Share) error) error {
 	member := r.members[phase]
 	for len(wants) > 0 {
-		err := r.retry.Run(ctx, func() error {
+		err := r.retry.In(phase).Run(ctx, func() error {
 			share, err := member.Join(ctx, wants)
 			if err != nil {
 				return err

@@ -65,12 +65,16 @@ func (r *round) runTask(ctx context.Context, env ingest.Env, task connector.Task
 		stopped[stream] = true
 		return r.stop(ctx, stream, ledger.Source, cause)
 	}
+	policy := r.retry.In(ledger.Source)
+	if len(task.Streams) == 1 {
+		policy = policy.For(task.Streams[0].Name)
+	}
 	for _, request := range append(r.requests.InTurn(), ledger.Request{}) {
 		if request.ID != "" && !slices.Contains(request.Phases, ledger.Source) {
 			continue
 		}
 		var job ingest.Job
-		err := r.retry.For(task.Label()).Run(ctx, func() error {
+		err := policy.Run(ctx, func() error {
 			for {
 				if job = r.job(task, request, stopped); len(job.Task.Streams) == 0 {
 					return nil
@@ -124,7 +128,7 @@ func (r *round) job(task connector.Task, request ledger.Request, stopped map[str
 		job.Task.Streams = append(job.Task.Streams, described)
 		job.Options[s.name] = ingest.Options{
 			Topic: s.topic, Table: s.table, Wire: r.Kafka.WireFor(s.entry.Format), HashKey: s.entry.HashKey, Tolerance: s.entry.MaxRejects,
-			Config: s.entry.Config, Mode: s.entry.Mode, Complete: s.entry.Complete, Purge: s.entry.Purge != "", Resumed: resumed,
+			Config: s.entry.Config, Spec: s.entry.Spec, Mode: s.entry.Mode, Complete: s.entry.Complete, Purge: s.entry.Purge != "", Resumed: resumed,
 		}
 	}
 	if !wanted {
@@ -162,7 +166,7 @@ func (r *round) deliver(ctx context.Context, ingested <-chan struct{}) error {
 			}
 		}
 		return deliver.Run(ctx, deliver.Env{
-			Cluster: r.cluster, State: r.state, Tally: r.Tally, Sink: r.Sink, Member: r.members[ledger.Destination], Retry: r.retry, Until: ingested, Once: r.Once,
+			Cluster: r.cluster, State: r.state, Tally: r.Tally, Sink: r.Sink, Member: r.members[ledger.Destination], Retry: r.retry.In(ledger.Destination), Until: ingested, Once: r.Once,
 			Stop: func(stream string, cause error) error { return r.stop(ctx, stream, ledger.Destination, cause) },
 		}, streams)
 	})

@@ -12,7 +12,6 @@ import (
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
-	"github.com/pawl/pawl/offsets/store"
 )
 
 // round is the engine under one plan.
@@ -139,19 +138,11 @@ func (r *round) findPublished(ctx context.Context) error {
 	if err := r.glance(ctx); err != nil {
 		return err
 	}
-	layouts, err := Layouts(r.Pipeline, r.state)
+	layouts, err := r.Layouts(r.state)
 	for _, layout := range layouts {
 		r.add(layout.Stream, layout.Entry, layout.Table)
 	}
 	return err
-}
-
-// Layouts lists, by name, the selected streams that have published.
-func Layouts(p *pipeline.Pipeline, state *store.Store) ([]*topic.Layout, error) {
-	layouts, err := store.List[*topic.Layout](state, topic.LayoutFolder)
-	layouts = slices.DeleteFunc(layouts, func(l *topic.Layout) bool { return !p.Selects(l.Stream, l.Entry) })
-	slices.SortFunc(layouts, func(a, b *topic.Layout) int { return strings.Compare(a.Stream, b.Stream) })
-	return layouts, err
 }
 
 // announce says which streams are paused, and forgets why the others had stopped.
@@ -196,4 +187,11 @@ func (r *round) stop(ctx context.Context, stream string, phase ledger.Phase, cau
 		err = ledger.Submit(ctx, r.cluster, &ledger.Request{Kind: ledger.Pause, Streams: []string{stream}, Phases: []ledger.Phase{phase}, Code: fatal.Code})
 	}
 	return err
+}
+
+// Phases keeps those of some phases that the pipeline has.
+func Phases(p *pipeline.Pipeline, phases ...ledger.Phase) []ledger.Phase {
+	return slices.DeleteFunc(phases, func(phase ledger.Phase) bool {
+		return phase == ledger.Source && p.Source == nil || phase == ledger.Destination && p.Sink == nil
+	})
 }

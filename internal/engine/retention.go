@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/pawl/pawl/connector"
@@ -21,11 +20,9 @@ const (
 	riskCritical = 0.8
 )
 
-// Phases keeps those of some phases that the pipeline has.
-func Phases(p *pipeline.Pipeline, phases ...ledger.Phase) []ledger.Phase {
-	return slices.DeleteFunc(phases, func(phase ledger.Phase) bool {
-		return phase == ledger.Source && p.Source == nil || phase == ledger.Destination && p.Sink == nil
-	})
+// Layouts is p.Layouts.
+func Layouts(p *pipeline.Pipeline, state *store.Store) ([]*topic.Layout, error) {
+	return p.Layouts(state)
 }
 
 // CheckRetention opens and resolves RETENTION_AT_RISK, without reading any record, and returns those that are open.
@@ -59,7 +56,7 @@ func CheckRetention(ctx context.Context, p *pipeline.Pipeline, cluster *topic.Cl
 
 // undeliveredAges gives, for each stream, the highest of the three shares of its retention that an undelivered record has reached.
 func undeliveredAges(ctx context.Context, p *pipeline.Pipeline, cluster *topic.Cluster, state *store.Store) (map[string]float64, error) {
-	layouts, err := Layouts(p, state)
+	layouts, err := p.Layouts(state)
 	if err != nil || len(layouts) == 0 {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets/store"
+	"github.com/pawl/pawl/schema"
 )
 
 // Env is what all tasks of a process share.
@@ -39,6 +40,7 @@ type Options struct {
 	HashKey      connector.Secret
 	Tolerance    ledger.Tolerance
 	Config       string
+	Spec         schema.Spec // as the file has it
 	Mode         connector.Mode
 	Complete     connector.Scope
 	Purge        bool // rows that tightened rules refuse are purged unasked
@@ -145,6 +147,11 @@ func (o *output) open() (request connector.Request, err error) {
 		}
 		if err := s.checkRules(request.Lower); err != nil {
 			return request, err
+		}
+		if o.env.State.Sealed(columnsFolder+name) != nil { // the file may now name what was new
+			if err := o.Shows(name, nil); err != nil {
+				return request, err
+			}
 		}
 	}
 	request.Positions, err = o.positions(request.Fresh)

@@ -34,6 +34,7 @@ type stream struct {
 	rejects *openRejects
 	held    *held
 	stage   *stage
+	shown   *shown
 	recall  *recall
 	days    map[int64]*dayPage // by their first day
 

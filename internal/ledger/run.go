@@ -245,3 +245,9 @@ func NewID() string {
 	lastID.value = max(lastID.value+1, uint64(time.Now().UnixMilli())<<20|rand.Uint64N(1<<20))
 	return strconv.FormatUint(lastID.value, 36)
 }
+
+// TimeOf is when NewID gave an id.
+func TimeOf(id string) (time.Time, bool) {
+	value, err := strconv.ParseUint(id, 36, 64)
+	return time.UnixMilli(int64(value >> 20)), err == nil
+}

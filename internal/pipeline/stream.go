@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/ledger"
+	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/internal/watch"
+	"github.com/pawl/pawl/offsets/store"
 	"github.com/pawl/pawl/schema"
 )
 
@@ -43,7 +46,7 @@ type Reconcile struct {
 }
 
 // Place is the topic and the table of one of the entry's streams. Table is as in connector.Stream.
-func (p *Pipeline) Place(entry Stream, stream, table string) (topic, to string) {
+func (p *Pipeline) Place(entry Stream, stream, table string) (topicName, to string) {
 	if table == "" {
 		return entry.Topic, entry.To
 	}
@@ -187,4 +190,12 @@ func (p *Pipeline) Stream(name string) (Stream, bool) {
 func (p *Pipeline) Selects(stream, entry string) bool {
 	_, listed := p.Stream(entry)
 	return listed && (p.Only == nil || slices.Contains(p.Only, stream) || slices.Contains(p.Only, entry))
+}
+
+// Layouts lists, by name, the selected streams that have published.
+func (p *Pipeline) Layouts(state *store.Store) ([]*topic.Layout, error) {
+	layouts, err := store.List[*topic.Layout](state, topic.LayoutFolder)
+	layouts = slices.DeleteFunc(layouts, func(l *topic.Layout) bool { return !p.Selects(l.Stream, l.Entry) })
+	slices.SortFunc(layouts, func(a, b *topic.Layout) int { return strings.Compare(a.Stream, b.Stream) })
+	return layouts, err
 }

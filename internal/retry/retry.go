@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/failsafe-go/failsafe-go"
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
 
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/topic"
 )
 
@@ -24,9 +24,9 @@ const (
 type Policy struct {
 	// Patience is how long work may fail without any progress. Zero is for ever.
 	Patience time.Duration
-	// Progress returns a number that changes whenever rows move.
-	Progress func() int64
-	Log      *slog.Logger
+	// Tally tells whether rows move, and is told how the work goes.
+	Tally *ledger.Tally
+	Work  ledger.Work
 }
 
 // ErrGaveUp means that a transient error outlasted the patience.
@@ -40,6 +40,10 @@ func (p Policy) Run(ctx context.Context, attempt func() error) error {
 		progress              int64
 		gaveUp                bool
 	)
+	effort, log := p.Tally.Begin(p.Work), p.Tally.Log
+	if p.Work.Stream != "" {
+		log = log.With("stream", p.Work.Stream)
+	}
 	policy := retrypolicy.NewBuilder[struct{}]().
 		WithMaxRetries(-1).
 		HandleIf(func(_ struct{}, err error) bool { return err != nil && !gaveUp && transient(ctx, err) }).
@@ -54,15 +58,21 @@ func (p Policy) Run(ctx context.Context, attempt func() error) error {
 		if err == nil || !transient(ctx, err) {
 			return err
 		}
-		if now := p.Progress(); failures == 0 || now != progress || p.Patience == 0 && time.Since(started) > time.Minute {
+		if now := p.Tally.Moved(); failures == 0 || now != progress || p.Patience == 0 && time.Since(started) > time.Minute {
 			failingSince, failures, progress = time.Now(), 0, now
 		}
 		if gaveUp = p.Patience > 0 && time.Since(failingSince) >= p.Patience; !gaveUp && failures%8 == 0 {
-			p.Log.Warn("trying again: " + err.Error())
+			log.Warn("trying again: " + err.Error())
 		}
 		failures++
+		effort.Failed(err)
 		return err
 	})
+	if err == nil || gaveUp {
+		effort.End(err)
+	} else {
+		effort.Drop()
+	}
 	if gaveUp {
 		return fmt.Errorf("%w after %s: %w\n  Check that it is up and that its address is right, then run again; nothing was lost.", ErrGaveUp, p.Patience, err) //nolint:staticcheck // a hint is a sentence
 	}
@@ -79,8 +89,14 @@ func Ends(ctx context.Context, err error) bool {
 	return ctx.Err() != nil || errors.Is(err, topic.ErrRebalance) || errors.Is(err, connector.ErrRedescribe) || fatal != nil && fatal.Code == connector.Superseded
 }
 
-// For is the policy with its log lines marked as one stream's.
+// In is the policy for work in one phase.
+func (p Policy) In(phase ledger.Phase) Policy {
+	p.Work.Phase = phase
+	return p
+}
+
+// For is the policy for work on one stream.
 func (p Policy) For(stream string) Policy {
-	p.Log = p.Log.With("stream", stream)
+	p.Work.Stream = stream
 	return p
 }
