@@ -24,7 +24,7 @@ type Settings struct {
 	Partitions  int32              `yaml:"partitions"`
 	Replication int16              `yaml:"replication"` // 0: three, or as many as there are brokers
 	Retention   time.Duration      `yaml:"retention"`
-	Compression string             `yaml:"compression"`
+	Compression string             `yaml:"compression" choices:"snappy lz4 zstd gzip none"`
 
 	TLS          *connector.TLS `yaml:"tls"`
 	SASL         *SASL          `yaml:"sasl"`
