@@ -1,5 +1,7 @@
 package connector
 
+import "time"
+
 import "github.com/pawl/pawl/schema"
 
 // Policy is how a stream's changes are written to its table.
@@ -75,4 +77,12 @@ func (p Policy) Columns() []schema.Column {
 type Solitary interface {
 	Sink
 	Solitary()
+}
+
+// Paced is a Sink for which a write of few rows costs nearly as much as one of many. It is not given records as
+// they arrive: each Write has all that is waiting, up to the topic's committed end, and a rest follows it.
+type Paced interface {
+	Sink
+	// Rest is how long to leave a table alone after a write that took so long.
+	Rest(took time.Duration) time.Duration
 }
