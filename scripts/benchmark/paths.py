@@ -1,0 +1,161 @@
+"""Each feature through the binary, on a large input and on a tenth of it."""
+
+import argparse
+import itertools
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+
+from . import orders, report, shapes
+from .pawl import Pawl
+from .process import note, scratch
+from .shapes import ORDERS, Shape
+from .trial import FILES, Trial, age
+from .workloads import bench
+
+Case = Callable[[Trial], None]
+
+
+def reader(ending: str, trial: Trial, share: int = 1) -> None:
+    rows = trial.rows // share
+    trial.write(ORDERS, "a." + ending, rows)
+    trial.configure(FILES, f"from: '*', {ORDERS.settings}")
+    trial.publish(rows)
+
+
+def life(trial: Trial, shape: Shape = ORDERS, destination: str = "postgres", more: str = "", share: int = 1) -> None:
+    """A load, a change of every row and of one, and the reruns that find nothing to do."""
+    rows = trial.rows // share
+    trial.write(shape, "a.csv", rows)
+    trial.configure(FILES, f"from: '*', {shape.settings}, {more}", destination)
+    trial.publish(rows)
+    trial.deliver(rows, "load")
+    trial.time("nothing new", 0, "run", "--once", published=0, merged=0)
+    trial.time("replay", rows, "replay")
+    if shape is not ORDERS:
+        trial.expect_rows(rows)
+        return
+    trial.write(shape, "b.csv", rows, seed=1)
+    trial.publish(rows, "publish changes")
+    trial.deliver(rows, "merge")
+    if "overwrite" not in more:
+        trial.write(shape, "c.csv", 1, seed=2)
+        trial.time("one change", 0, "run", "--once", published=1)
+
+
+def reread(trial: Trial) -> None:
+    trial.write(ORDERS, "a.csv", trial.rows)
+    trial.configure(FILES, f"from: '*', {ORDERS.settings}")
+    trial.time("first run", trial.rows, "run", "--once", merged=trial.rows)
+    trial.write(ORDERS, "b.jsonl", trial.rows)
+    trial.time("sent again", trial.rows, "run", "--once", published=0)
+    (trial.folder / "in/b.jsonl").unlink()
+    trial.time("reset", trial.rows, "reset", "--yes")
+    trial.idle()
+
+
+def hot_key(trial: Trial) -> None:
+    trial.write(shapes.HOT, "a.csv", trial.rows)
+    trial.configure(FILES, f"from: '*', version: version, {shapes.HOT.settings}")
+    trial.publish(trial.rows)
+    trial.deliver(trial.rows)
+    trial.expect_rows(1)
+
+
+def small_files(trial: Trial) -> None:
+    """Each file is a run, so the large input also stands for a ledger of many years."""
+    header, *lines = trial.write(ORDERS, "all.csv", trial.rows // 10).read_text().splitlines(keepends=True)
+    (trial.folder / "in/all.csv").unlink()
+    for number, line in enumerate(lines):
+        path = trial.folder / "in" / f"{number:06}.csv"
+        path.write_text(header + line)
+        age(path)
+    trial.configure(FILES, f"from: '*.csv', date: day, {ORDERS.settings}")
+    trial.time("first run", len(lines), "run", "--once", merged=len(lines))
+    trial.time("second run", 0, "run", "--once", published=0)
+    trial.time("nothing new", 0, "run", "--once", published=0)
+    for command in ("status", "runs", "check"):
+        trial.time(command, 0, command)
+    trial.idle()
+
+
+def database(trial: Trial) -> str:
+    return f'{{type: postgres, url: "{trial.source.url}"}}'
+
+
+def polling(trial: Trial) -> None:
+    orders.generate(trial.source, trial.rows, trial.seed)
+    trial.source.sql("update orders set updated_at = updated_at - interval '1 year'; create index on orders (updated_at, id)")
+    trial.configure(database(trial), "from: public.orders, cursor: updated_at")
+    trial.publish(trial.rows)
+    trial.source.sql("update orders set quantity = 0, updated_at = now() where id = 1")
+    trial.publish(1, "one change")
+
+
+def many_tables(trial: Trial) -> None:
+    tables, each = range(200), trial.rows // 200
+    fill = f"select n, md5(n::text), n * 0.01 from generate_series(1, {each}) n"
+    trial.source.sql("".join(f"create table t{i} (id bigint primary key, a text, b numeric(12,2)); insert into t{i} {fill};" for i in tables))
+    trial.configure(database(trial), "from: public.*")
+    trial.publish(trial.rows, "snapshot")
+    trial.deliver(trial.rows, "load")
+    trial.source.sql("".join(f"update t{i} set b = b + 1;" for i in tables))
+    trial.publish(trial.rows, "changes")
+    trial.deliver(trial.rows, "merge")
+    trial.expect_rows(each, "t199")
+    trial.time("nothing new", 0, "run", "--once", published=0)
+    for command in ("status", "check"):
+        trial.time(command, 0, command)
+    trial.idle()
+
+
+CASES: dict[str, Case] = {
+    "merge": life,
+    **{f"read-{ending}": partial(reader, ending) for ending in ("jsonl", "csv.gz", "csv.zst", "parquet", "avro")},
+    "read-xlsx": partial(reader, "xlsx", share=10),
+    "wire-json": partial(life, more="format: json"),
+    **{mode: partial(life, more=f"mode: {mode}") for mode in ("history", "append", "overwrite")},
+    **{f"to-{kind}": partial(life, destination=kind) for kind in ("sqlite", "parquet", "csv", "jsonl")},
+    "polling": polling,
+    "reread": reread,
+    "wide": partial(life, shape=shapes.WIDE, share=20),
+    "heavy": partial(life, shape=shapes.HEAVY, share=500),
+    "uuid-key": partial(life, shape=shapes.UUIDS),
+    "compound-key": partial(life, shape=shapes.COMPOUND),
+    "hot-key": hot_key,
+    "small-files": small_files,
+    "many-tables": many_tables,
+}
+
+
+def measure(options: argparse.Namespace) -> None:
+    large, numbers = (options.rows or 1_000_000) // 2000 * 2000, itertools.count(1)
+    trials: dict[str, list[Trial]] = {}
+    with bench(options.seed) as stage:
+        for case in options.names or CASES:
+            for rows in (large // 10, large):
+                note(f"{case}, size {rows:,}")
+                name = f"path{next(numbers)}"
+                with scratch() as folder:
+                    source, destination = stage.sources.create(name), stage.destinations.create(name)
+                    trial = Trial(Pawl(options.pawl), stage.broker, name, folder, source, destination, rows, options.seed)
+                    CASES[case](trial)
+                    with trial.pawl.start(folder, "destroy", "--yes") as child:
+                        child.finish()
+                    source.drop()
+                    destination.drop()
+                trials.setdefault(case, []).append(trial)
+    if options.json:
+        print(json.dumps({case: [[asdict(t) for t in trial.timings] for trial in both] for case, both in trials.items()}, indent=2))
+        return
+    table = [["case", "step", "rows", "seconds", "rows/s", "CPU s", "peak MiB", "x a tenth"]]
+    for case, (small, whole) in trials.items():
+        for tenth, timing in zip(small.timings, whole.timings):
+            spent, counted = timing.spent, timing.rows > 1
+            table.append(
+                [case, timing.step, f"{timing.rows:,}" if counted else "", f"{spent.seconds:.2f}"]
+                + [f"{timing.rows / spent.seconds:,.0f}" if counted else "", f"{spent.cpu_seconds:.2f}"]
+                + [f"{spent.peak_rss_mib:,.0f}", f"{spent.seconds / tenth.spent.seconds:.1f}"]
+            )
+    print(report.aligned(table, "<<>>>>>>"))
