@@ -1,7 +1,13 @@
 package connector
 
 import (
+	"cmp"
 	"context"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/pawl/pawl/offsets"
 )
@@ -16,6 +22,8 @@ type Location struct {
 	Text string
 	// Folder is where the pipeline file will be, which its relative paths start from.
 	Folder string
+	// Encoding is that of text files, if they are not UTF-8.
+	Encoding string
 }
 
 // Proposal is the part of a new pipeline file that depends on the source. It holds no secret.
@@ -41,6 +49,41 @@ type Setting struct {
 	List    []string
 	Below   []Setting
 	Comment string // why it was guessed so
+}
+
+// Plain spells text for a setting in which ${…} would be resolved.
+func Plain(text string) string { return strings.ReplaceAll(text, "${", "$${") }
+
+// Names makes names for a pipeline, its streams or their columns out of any text, each only once.
+type Names map[string]bool
+
+var (
+	wordStart = regexp.MustCompile(`([\p{Ll}\d])(\p{Lu})`)
+	nonWord   = regexp.MustCompile(`[^\p{L}\p{M}\p{N}]+`)
+	nonASCII  = regexp.MustCompile(`[^ -~]`)
+)
+
+// Column gives a name in lower case with underscores, or the fallback if the text has no letter or digit.
+func (n Names) Column(text, fallback string) string {
+	const longest = 56 // bytes, which leaves room for a number within PostgreSQL's 63
+	base := nonWord.ReplaceAllString(strings.ToLower(wordStart.ReplaceAllString(text, "${1}_$2")), "_")
+	base = cmp.Or(strings.Trim(strings.ToValidUTF8(base[:min(len(base), longest)], ""), "_"), fallback)
+	name := base
+	for count := 2; n[name]; count++ {
+		name = base + "_" + strconv.Itoa(count)
+	}
+	n[name] = true
+	return name
+}
+
+// Stream is Column for a name that becomes part of a topic's, and so has only ASCII.
+func (n Names) Stream(text string) string {
+	return n.Column(nonASCII.ReplaceAllString(norm.NFD.String(text), ""), "data")
+}
+
+// Variable is the name of an environment variable for a secret, as in SHOP_URL.
+func Variable(name, holds string) string {
+	return strings.ToUpper(Names{}.Stream(strings.TrimLeft(name+"_"+holds, "0123456789")))
 }
 
 // Examiner is a Source that can tell `pawl check` more than Describe does.

@@ -65,6 +65,7 @@ func Main(drivers ...connector.Driver) int {
 		title    string
 		commands []*cobra.Command
 	}{
+		{"Start:", []*cobra.Command{a.initCommand(), a.checkCommand()}},
 		{"Run:", []*cobra.Command{a.runCommand(), a.tryCommand()}},
 		{"Look:", a.lookCommands()},
 		{"Recover:", append(a.recoveryCommands(), a.cancelCommand(), a.destroyCommand())},
@@ -75,7 +76,7 @@ func Main(drivers ...connector.Driver) int {
 			root.AddCommand(command)
 		}
 	}
-	root.AddCommand(a.versionCommand())
+	root.AddCommand(a.jsonSchemaCommand(), a.versionCommand())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -110,8 +111,9 @@ func tuneMemory() {
 func (a *app) onPipeline(name, short string, work func(context.Context, *pipeline.Pipeline) error) *cobra.Command {
 	command := &cobra.Command{
 		Use: name + " [pipeline.yaml]", Short: short, Args: cobra.MaximumNArgs(1),
+		ValidArgsFunction: cobra.FixedCompletions([]string{"yaml", "yml"}, cobra.ShellCompDirectiveFilterFileExt),
 		RunE: func(command *cobra.Command, args []string) error {
-			p, err := pipeline.Load(append(args, "pawl.yaml")[0], a.drivers)
+			p, err := pipeline.Load(pipelineFile(args), a.drivers)
 			if err != nil {
 				return err
 			}
@@ -126,8 +128,13 @@ func (a *app) onPipeline(name, short string, work func(context.Context, *pipelin
 		},
 	}
 	command.Flags().StringSliceVar(&a.streams, "stream", nil, "only this stream; may be repeated")
+	_ = command.RegisterFlagCompletionFunc("stream", func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) { // the flag exists
+		return pipeline.StreamNames(pipelineFile(args)), cobra.ShellCompDirectiveNoFileComp
+	})
 	return command
 }
+
+func pipelineFile(args []string) string { return append(args, "pawl.yaml")[0] }
 
 // narrow applies --stream. A stream that a wildcard stands for is only known once the source or the state is read.
 func (a *app) narrow(p *pipeline.Pipeline) error {

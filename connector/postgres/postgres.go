@@ -16,7 +16,7 @@ import (
 )
 
 // Driver is `type: postgres`.
-var Driver = connector.Driver{Name: "postgres", NewSource: newSource, NewSink: newSink}
+var Driver = connector.Driver{Name: "postgres", NewSource: newSource, NewSink: newSink, Propose: propose}
 
 // sessionSettings pin how values are spelt as text, whatever the server's or the role's defaults.
 var sessionSettings = map[string]string{

@@ -1,0 +1,99 @@
+package guess
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/connector/format"
+	"github.com/pawl/pawl/schema"
+)
+
+// Content is a file or a response, which can be opened more than once.
+type Content struct {
+	Name string // its ending may tell the format
+	Open func() (io.ReadCloser, error)
+}
+
+// topSize is how much of the first content is searched for the columns' names.
+const topSize = 8 << 20
+
+// Stream proposes the settings that read a stream's contents: how they are parsed, the key and the columns.
+func Stream(contents []Content, encoding string) ([]connector.Setting, error) {
+	t := table{contents: contents, options: format.Options{Encoding: encoding}}
+	var settings []connector.Setting
+	if encoding != "" {
+		settings = append(settings, connector.Setting{Key: "encoding", Value: encoding})
+	}
+	err := t.findColumns(contents[len(contents)-1]) // the last is likely the newest, with the most columns
+	if t.options.Records != "" {
+		settings = append(settings, connector.Setting{Key: "records", Value: connector.Plain(t.options.Records), Comment: "the largest array of objects"})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", contents[len(contents)-1].Name, err)
+	}
+	described, err := t.describe()
+	return append(settings, described...), err
+}
+
+// table is a stream's rows.
+type table struct {
+	contents []Content
+	options  format.Options
+	// inputs name the source's columns. The type of one that is Untyped is guessed from its text.
+	inputs []schema.Input
+}
+
+func (t *table) withText(c Content, use func(*format.Input) error) error {
+	stored, err := c.Open()
+	if err != nil {
+		return err
+	}
+	defer stored.Close()
+	text, err := t.options.Text(stored)
+	if err != nil {
+		return err
+	}
+	in := format.NewInput(text, true)
+	defer in.Close()
+	return cmp.Or(use(in), in.Err())
+}
+
+func (t *table) findColumns(c Content) error {
+	return t.withText(c, func(in *format.Input) (err error) {
+		switch top := bytes.TrimLeft(in.Peek(topSize), " \r\n"); {
+		case bytes.HasPrefix(top, []byte("<")):
+			return errors.New("it is HTML or XML, such as a login page\n  Give CSV or JSON")
+		case bytes.HasPrefix(top, []byte("{")) || bytes.HasPrefix(top, []byte("[")):
+			t.inputs, t.options.Records, err = jsonColumns(top)
+		default:
+			t.inputs, err = csvColumns(top)
+		}
+		return err
+	})
+}
+
+// read puts each row in the builder and calls row with the number of its content, until that returns false.
+func (t *table) read(b *schema.Builder, row func(file int) bool) error {
+	target, wanted := format.Target{Builder: b, Where: func(...string) string { return "pawl.yaml" }}, true
+	for file, c := range t.contents {
+		err := t.withText(c, func(in *format.Input) error {
+			reader, err := format.Open(c.Name, in, t.options, target)
+			for more := err == nil; more && wanted; {
+				if more, err = reader.Next(); more {
+					wanted = row(file)
+				}
+			}
+			return err
+		})
+		if refused, ok := errors.AsType[*connector.Refused](err); ok {
+			return fmt.Errorf("%s %s\n  Mend it, or give `init` files that are all alike", c.Name, refused.Reason)
+		} else if err != nil || !wanted {
+			return err
+		}
+	}
+	return nil
+}
