@@ -15,7 +15,7 @@ import (
 
 // Decode implements connector.Settings. A field of type connector.Secret keeps its ${…} for
 // later, one tagged `yaml:"name,literal"` has none, and in any other they are resolved now.
-// One tagged `yaml:"name,short"` takes a single value that is given in place of its struct, and
+// One tagged `yaml:"name,short"` takes a value or a list that is given in place of its struct, and
 // one tagged `choices:"a b"` takes only those words, in any case.
 func (n *node) Decode(into any) error {
 	target := reflect.ValueOf(into).Elem()
@@ -77,7 +77,7 @@ func (n *node) expect(kind nodeKind, what string) error {
 
 func (n *node) decodeStruct(into reflect.Value) error {
 	for field, value := range into.Fields() {
-		if n.kind == scalar && strings.HasSuffix(field.Tag.Get("yaml"), ",short") {
+		if (n.kind == scalar || n.kind == list && value.Kind() == reflect.Slice) && strings.HasSuffix(field.Tag.Get("yaml"), ",short") {
 			return n.decode(value, false)
 		}
 	}

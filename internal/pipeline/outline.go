@@ -100,6 +100,9 @@ func (s *JSONSchema) addFields(of reflect.Value) {
 		if option == "short" {
 			s.Type = []string{"object", "string", "number", "boolean", "null"}
 		}
+		if option == "short" && value.Kind() == reflect.Slice {
+			s.Type = append(s.Type, "array")
+		}
 		if known == nil {
 			s.Properties[key] = added
 		} else if !known.covers(added) {
