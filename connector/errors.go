@@ -33,6 +33,7 @@ const (
 	DestinationRefused Code = "DESTINATION_REFUSED"
 	Superseded         Code = "SUPERSEDED"
 	NewColumn          Code = "NEW_COLUMN"
+	LogWaits           Code = "LOG_WAITS"
 	DeletesHeld        Code = "DELETES_HELD"
 )
 

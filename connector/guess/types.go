@@ -123,7 +123,9 @@ func (s *survey) add(text []byte) bool {
 
 // takes tells whether a candidate like another, but for its format, is left.
 func (s *survey) takes(like candidate, format string) bool {
-	return slices.ContainsFunc(s.live, func(c candidate) bool { return c.Type.Kind == like.Type.Kind && c.Truncate == like.Truncate && c.Format == format })
+	return slices.ContainsFunc(s.live, func(c candidate) bool {
+		return c.Type.Kind == like.Type.Kind && c.Truncate == like.Truncate && c.Format == format
+	})
 }
 
 // conclude gives a column of text its type, unless the values leave open what they mean.
@@ -194,4 +196,3 @@ func (s *survey) settle(best *candidate) (why string, settled bool) {
 		schema.Boolean: "yes or no", schema.Long: "whole numbers", schema.Double: "numbers of any size, kept to about 15 digits", schema.Time: "times of day",
 	}[best.Type.Kind], "UUIDs"), true
 }
-

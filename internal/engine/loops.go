@@ -114,22 +114,23 @@ func (r *round) job(task connector.Task, request ledger.Request, stopped map[str
 		s := r.find(described.Name)
 		pause, paused := r.requests.Paused(s.name)
 		due := slices.ContainsFunc(r.requests.Due(r.state, s.name, ledger.Source), func(due ledger.Request) bool { return due.ID == request.ID })
+		resumed := slices.ContainsFunc([]connector.Code{connector.SchemaChanged, connector.SourceRefused}, func(code connector.Code) bool {
+			incident := ledger.Incident{Stream: s.name, Phase: ledger.Source, Code: code}.Stored(r.state)
+			return incident.Open() && r.requests.ResumedSince(s.name, incident.Met)
+		})
+		job.Options[s.name] = ingest.Options{
+			Topic: s.topic, Table: s.table, Wire: r.Kafka.WireFor(s.entry.Format), HashKey: s.entry.HashKey, Tolerance: s.entry.MaxRejects,
+			Config: s.entry.Config, Spec: s.entry.Spec, Mode: s.entry.Mode, Complete: s.entry.Complete, Purge: s.entry.Purge != "", Resumed: resumed,
+		}
 		// While a log is read for others, a paused stream is still published, unless it is its source that has failed.
 		if stopped[s.name] || !due && slices.Contains(pause.Phases, ledger.Source) {
+			job.Stopped = append(job.Stopped, s.name)
 			continue
 		}
 		if wanted = wanted || due || request.ID == "" && !paused; due {
 			job.Request.Streams = append(job.Request.Streams, s.name)
 		}
-		resumed := slices.ContainsFunc([]connector.Code{connector.SchemaChanged, connector.SourceRefused}, func(code connector.Code) bool {
-			incident := ledger.Incident{Stream: s.name, Phase: ledger.Source, Code: code}.Stored(r.state)
-			return incident.Open() && r.requests.ResumedSince(s.name, incident.Met)
-		})
 		job.Task.Streams = append(job.Task.Streams, described)
-		job.Options[s.name] = ingest.Options{
-			Topic: s.topic, Table: s.table, Wire: r.Kafka.WireFor(s.entry.Format), HashKey: s.entry.HashKey, Tolerance: s.entry.MaxRejects,
-			Config: s.entry.Config, Spec: s.entry.Spec, Mode: s.entry.Mode, Complete: s.entry.Complete, Purge: s.entry.Purge != "", Resumed: resumed,
-		}
 	}
 	if !wanted {
 		job.Task.Streams = nil

@@ -52,6 +52,8 @@ type Job struct {
 	Task    connector.Task
 	Options map[string]Options
 	Follow  bool
+	// Stopped lists the task's other streams, which their source has stopped. Options has them too.
+	Stopped []string
 	// Request, if it has an ID, is what the job is for. Its Streams are those of the task that still need it.
 	Request ledger.Request
 }
@@ -84,7 +86,9 @@ func Run(ctx context.Context, env Env, job Job) error {
 	}
 
 	out.opened = true
-	if err = out.source().Read(ctx, request, out); err == nil {
+	if err = out.source().Read(ctx, request, out); err == nil && out.waiting != nil {
+		return out.waiting
+	} else if err == nil {
 		err = out.finish(request.Positions)
 	} else {
 		out.recordStop(err)
@@ -96,6 +100,17 @@ func Run(ctx context.Context, env Env, job Job) error {
 		s.saveIndexes()
 	}
 	return err
+}
+
+// awaited says why a log must not go on, if it would pass over the changes of a stream that keeps them all.
+func (o *output) awaited() *connector.Fatal {
+	for _, name := range o.Stopped {
+		if mode := o.Options[name].Mode; o.Task.Log && mode.KeepsChanges() && o.source() == o.env.Source && o.env.State.Sealed(topic.LayoutFolder+name) != nil {
+			return connector.Fatalf(connector.LogWaits, "it shares a log with %s, which has stopped, and under `mode: %s` must miss no change", name, mode).
+				Hint("Mend %s; `pawl status` says how. The source keeps its log until then.", name)
+		}
+	}
+	return nil
 }
 
 // reader is the part of a source that reads.
@@ -121,7 +136,7 @@ func (o *output) open() (request connector.Request, err error) {
 	for _, described := range o.Task.Streams {
 		s, err := openStream(o, described)
 		if fatal := connector.AsFatal(err); fatal != nil {
-			err = o.env.Stop(described.Name, fatal)
+			o.Stopped, err = append(o.Stopped, described.Name), o.env.Stop(described.Name, fatal)
 		} else if err == nil {
 			o.streams[s.Name], request.Task.Streams = s, append(request.Task.Streams, s.Stream)
 		}
@@ -129,7 +144,10 @@ func (o *output) open() (request connector.Request, err error) {
 			return request, err
 		}
 	}
-	if len(o.streams) == 0 {
+	if o.waiting = o.awaited(); o.waiting != nil {
+		request.Task.Streams = nil
+	}
+	if len(request.Task.Streams) == 0 {
 		return request, nil
 	}
 	// In a transaction of their own, so that no reader meets a row before its schema.
@@ -142,7 +160,7 @@ func (o *output) open() (request connector.Request, err error) {
 		if s.requested && slices.Contains([]ledger.Kind{ledger.Reset, ledger.Backfill, ledger.Reconcile}, o.Request.Kind) {
 			request.Reread = append(request.Reread, name)
 		}
-		if s.Resumed {
+		if s.Resumed && !s.Mode.KeepsChanges() { // else the log has waited for it
 			request.Resumed = append(request.Resumed, name)
 		}
 		if err := s.checkRules(request.Lower); err != nil {

@@ -25,7 +25,8 @@ type output struct {
 	heavy   int                // reads with large buffers; the task has a turn while there are any
 	// withNext are records that may only commit once the source has taken up its positions.
 	withNext []topic.Record
-	opened   bool // the source has been called
+	waiting  *connector.Fatal // why the log is not read
+	opened   bool             // the source has been called
 }
 
 func (o *output) Begin(unit connector.Unit) (connector.Writer, error) { return o.begin(unit) }

@@ -49,8 +49,17 @@ func (o *output) positions(fresh bool) (positions []offsets.Position, err error)
 // heal goes back to the positions before the damaged ones. The index keeps what is read twice out of the topic.
 // A log is not compared with the index, so its shared positions are dropped, and the source takes a new snapshot.
 func (o *output) heal(positions []offsets.Position, damaged []string, cause error, fresh bool) ([]offsets.Position, error) {
-	if !o.env.Heal && !fresh && o.Request.Kind != ledger.Rewind {
-		return nil, connector.Fatalf(connector.CheckpointCorrupt, "%w, and `heal` is off", cause).
+	var obstacle string
+	for _, s := range o.streams {
+		if o.Task.Log && s.Mode.KeepsChanges() {
+			obstacle = "a new snapshot would leave a gap in the changes of " + s.Name
+		}
+	}
+	if !o.env.Heal {
+		obstacle = "`heal` is off"
+	}
+	if obstacle != "" && !fresh && o.Request.Kind != ledger.Rewind {
+		return nil, connector.Fatalf(connector.CheckpointCorrupt, "%w, and %s", cause, obstacle).
 			Hint("To go on from the checkpoint before it, run `pawl rewind --yes`, then `pawl resume`.")
 	}
 	names := o.env.Cluster.Names
