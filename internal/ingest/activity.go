@@ -2,6 +2,7 @@ package ingest
 
 import (
 	"math"
+	"time"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/ledger"
@@ -48,7 +49,7 @@ func (s *stream) noteArrival(c *commit, w *writer) {
 	if !copied && (!a.watched || w.refusal != nil || w.valid == 0 || w.unit.Days.First != "" && a.strays == 0) {
 		return
 	}
-	arrival := ledger.Arrival{Run: s.run.ID, Unit: w.unit.Name, Asked: w.unit.Days, Rows: w.valid, Held: a.held, Copy: copied}
+	arrival := ledger.Arrival{Time: time.Now().UTC(), Run: s.run.ID, Unit: w.unit.Name, Asked: w.unit.Days, Rows: w.valid, Held: a.held, Copy: copied}
 	if a.first <= a.last {
 		arrival.Days = connector.Days{First: schema.DayText(a.first), Last: schema.DayText(a.last)}
 	}

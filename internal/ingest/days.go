@@ -2,11 +2,11 @@ package ingest
 
 import (
 	"math"
+	"time"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/topic"
-	"github.com/pawl/pawl/offsets"
 	"github.com/pawl/pawl/offsets/store"
 	"github.com/pawl/pawl/schema"
 )
@@ -51,19 +51,11 @@ func (s *stream) countDay(c *commit, day int32, change topic.Change) {
 		}
 		s.days[first] = page
 	}
-	switch at := int64(day) - first; change {
-	case topic.Created:
-		page.Rows[at]++
-	case topic.Deleted:
-		page.Rows[at]--
-	default:
-		page.Changed[at]++
-	}
-	if !page.queued {
+	if page.Count(int64(day), change); !page.queued {
 		page.queued = true
 		c.last = append(c.last, func() topic.Record {
 			page.queued = false
-			return topic.Record{Topic: s.out.env.Cluster.StateTopic(), Key: ledger.DayPageKey(s.Name, first), Value: offsets.Seal(page.DayPage)}
+			return topic.Record{Topic: s.out.env.Cluster.StateTopic(), Key: ledger.DayPageKey(s.Name, first), Value: page.Seal(time.Now())}
 		})
 	}
 }

@@ -11,7 +11,14 @@ import (
 	"github.com/pawl/pawl/offsets/store"
 )
 
-const incidentFolder = "incident/"
+const (
+	incidentFolder        = "incident/"
+	acknowledgementFolder = "acknowledged/"
+	announcementFolder    = "announced/"
+)
+
+// Data is the phase of an incident that is about what a stream holds, and not about either loop.
+const Data Phase = "data"
 
 // Incident is something wrong with a stream, until it is resolved. A stream has one of each code and phase: the latest.
 type Incident struct {
@@ -26,6 +33,24 @@ type Incident struct {
 	Opened   time.Time `json:"opened"`
 	Met      time.Time `json:"met"` // when its cause was last found
 	Resolved time.Time `json:"resolved,omitzero"`
+	// Days are the data days that it is about, and Newest is the time of its newest reject.
+	Days   []string  `json:"days,omitempty"`
+	Newest time.Time `json:"newest,omitzero"`
+	// Acknowledged is stored apart, so that it and the incident cannot overwrite each other.
+	Acknowledged *Acknowledgement `json:"acknowledged,omitempty"`
+}
+
+// Acknowledgement says that someone knows of one opening of an incident.
+type Acknowledgement struct {
+	Opened time.Time `json:"opened"`
+	Time   time.Time `json:"time"`
+	Note   string    `json:"note,omitempty"`
+}
+
+// Announcement is what the webhook has been told of an incident.
+type Announcement struct {
+	Opened   time.Time `json:"opened"`
+	Resolved bool      `json:"resolved,omitempty"`
 }
 
 // IncidentOf is the incident of a fatal error.
@@ -36,8 +61,31 @@ func IncidentOf(stream string, phase Phase, fatal *connector.Fatal) Incident {
 // Open tells whether the incident is not resolved.
 func (i Incident) Open() bool { return !i.Opened.IsZero() && i.Resolved.IsZero() }
 
-func (i Incident) key() string {
-	return incidentFolder + i.Stream + ":" + string(i.Phase) + ":" + string(i.Code)
+// Name is the same for each opening of an incident.
+func (i Incident) Name() string { return i.Stream + ":" + string(i.Phase) + ":" + string(i.Code) }
+
+func (i Incident) key() string { return incidentFolder + i.Name() }
+
+// Record stores the incident as it is.
+func (i Incident) Record(names topic.Names) topic.Record {
+	i.Acknowledged = nil
+	return topic.Record{Topic: names.StateTopic(), Key: i.key(), Value: offsets.Seal(i)}
+}
+
+// Acknowledge gives the record that acknowledges this opening of the incident.
+func (i Incident) Acknowledge(names topic.Names, note string) topic.Record {
+	return topic.Record{Topic: names.StateTopic(), Key: acknowledgementFolder + i.Name(), Value: offsets.Seal(Acknowledgement{Opened: i.Opened, Time: now(), Note: note})}
+}
+
+// Announced finds what the webhook has been told. If that is damaged, it is told again.
+func (i Incident) Announced(state *store.Store) Announcement {
+	announced, _, _ := store.Get[Announcement](state, announcementFolder+i.Name())
+	return announced
+}
+
+// Announce gives the record that stores what the webhook has been told.
+func (i Incident) Announce(names topic.Names, told Announcement) topic.Record {
+	return topic.Record{Topic: names.StateTopic(), Key: announcementFolder + i.Name(), Value: offsets.Seal(told)}
 }
 
 // Stored finds the incident with this one's stream, phase and code. It is zero if there is none.
@@ -52,19 +100,22 @@ func (i Incident) Raise(state *store.Store, names topic.Names) []topic.Record {
 	if i.Opened, i.Met = now(), now(); stored.Open() {
 		i.Opened = stored.Opened
 	}
-	return []topic.Record{{Topic: names.StateTopic(), Key: i.key(), Value: offsets.Seal(i)}}
+	return []topic.Record{i.Record(names)}
 }
 
 // Resolve gives the record that resolves the incident.
 func (i Incident) Resolve(names topic.Names) topic.Record {
 	i.Opened, i.Resolved = cmp.Or(i.Opened, now()), now()
-	return topic.Record{Topic: names.StateTopic(), Key: i.key(), Value: offsets.Seal(i)}
+	return i.Record(names)
 }
 
 // Incidents lists them all, oldest first.
 func Incidents(state *store.Store) (incidents []Incident) {
 	for _, key := range state.Keys(incidentFolder) {
 		if incident, _, err := store.Get[Incident](state, key); err == nil {
+			if seen, _, _ := store.Get[*Acknowledgement](state, acknowledgementFolder+incident.Name()); seen != nil && seen.Opened.Equal(incident.Opened) {
+				incident.Acknowledged = seen
+			}
 			incidents = append(incidents, incident)
 		}
 	}

@@ -24,16 +24,21 @@ const dayLength = 24 * time.Hour
 func dayOf(t time.Time) int64     { return t.Unix() / int64(dayLength/time.Second) }
 func startOf(day int64) time.Time { return time.Unix(day*int64(dayLength/time.Second), 0).UTC() }
 
-func weekdayOf(day int64) time.Weekday { return startOf(day).Weekday() }
+func weekdayOf(day int64) time.Weekday { return time.Weekday((day%7 + 7 + int64(time.Thursday)) % 7) }
 
 // calendar is the days on which anything may happen.
 type calendar struct {
 	once   map[int64]bool
-	yearly map[string]bool // as 12-25
+	yearly map[int]bool // as 1225
 }
 
 func (c calendar) has(day int64) bool {
-	return c.once[day] || len(c.yearly) > 0 && c.yearly[startOf(day).Format("01-02")]
+	return c.once[day] || len(c.yearly) > 0 && c.yearly[dayOfYear(startOf(day))]
+}
+
+func dayOfYear(t time.Time) int {
+	_, month, day := t.Date()
+	return 100*int(month) + day
 }
 
 const maxCalendarSize = 1 << 20
@@ -45,7 +50,7 @@ var (
 )
 
 func readCalendar(items []string, folder string) (calendar, error) {
-	c := calendar{once: map[int64]bool{}, yearly: map[string]bool{}}
+	c := calendar{once: map[int64]bool{}, yearly: map[int]bool{}}
 	for _, item := range items {
 		err := c.add(item)
 		if err != nil && fileName.MatchString(item) {
@@ -61,10 +66,11 @@ func readCalendar(items []string, folder string) (calendar, error) {
 func (c calendar) add(text string) error {
 	text = strings.Trim(text, " \t\"'")
 	if yearlyDay.MatchString(text) {
-		if _, err := time.Parse("01-02", text); err != nil {
+		date, err := time.Parse("01-02", text)
+		if err != nil {
 			return fmt.Errorf("%q is no day of the year; write the month first, as in 12-25", text)
 		}
-		c.yearly[text] = true
+		c.yearly[dayOfYear(date)] = true
 		return nil
 	}
 	day, err := schema.ParseDay(text)
