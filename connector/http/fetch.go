@@ -1,0 +1,191 @@
+package http
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/pawl/pawl/schema"
+)
+
+// maxBlankDays is for how many days a response may hold nothing but placeholders, and still be an answer.
+const maxBlankDays = 7
+
+// query is what one fetch asks for.
+type query struct {
+	id    string
+	probe bool
+	Days  span   `json:"days,omitzero"`
+	After string `json:"after,omitempty"`
+}
+
+// job is a fetch to be made.
+type job struct {
+	query
+	// lanes, if set, says that it was empty before, and is to be checked while at most so many requests run.
+	lanes int
+	// passed says that the watermark is beyond it, so that a false empty answer can lose nothing.
+	passed bool
+	again  bool // the last poll had it done
+	blank  bool // it was doubted for rows that were all empty
+}
+
+// outcome is how a fetch ended, if it did not fail.
+type outcome uint8
+
+const (
+	answered outcome = iota // its pages are all that there is, though that may be nothing
+	doubted                 // it is empty, and has to be checked
+	capped                  // it has as many rows as the API ever gives
+)
+
+// fetched is the end of a job.
+type fetched struct {
+	job
+	outcome outcome
+	err     error
+	spool   spool
+	pages   []*page
+	rows    int64
+	filled  int64
+	shape   uint64 // of the pages of an earlier attempt, if they were uneven
+}
+
+// fetcher makes a stream's fetches. It serves many goroutines.
+type fetcher struct {
+	*stream
+	client *client
+	rules  *schema.Rules // with the key of any hash
+	known  *witnesses
+}
+
+// fetch gets all pages of a job, and has them agree with each other, before any row is published.
+func (f *fetcher) fetch(ctx context.Context, j job) *fetched {
+	got := &fetched{job: j}
+	got.err = f.client.retry(ctx, inconsistent, func(last bool) error {
+		if err := f.walk(ctx, got); err != nil || got.outcome == capped {
+			return err
+		}
+		switch {
+		case got.filled > 0:
+			return nil
+		case got.rows == 0 || f.EmptyRows == skip:
+			return f.checkEmpty(ctx, got)
+		}
+		return f.checkBlank(ctx, got, last)
+	})
+	if got.err == nil && got.filled > 0 && j.lanes != anyLanes && !j.blank && (f.advance != byDays || j.Days.Last < today()) {
+		f.client.caught()
+	}
+	if failed := asFailure(got.err); failed != nil && failed.status == http.StatusUnauthorized && failed.kind == faulty {
+		failed.kind = denied // each attempt had a new credential
+	}
+	return got
+}
+
+// walk goes through the pages once.
+func (f *fetcher) walk(ctx context.Context, got *fetched) error {
+	got.spool.truncate(0)
+	got.pages, got.rows, got.filled, got.outcome = nil, 0, 0, answered
+	g := f.newPager()
+	var before place
+	for done := false; !done; {
+		var p *page
+		at := g.at
+		err := f.client.retry(ctx, faulty, func(bool) (err error) {
+			if p, err = f.get(ctx, got.query, at, got.lanes, &got.spool); err == nil {
+				err = f.checkPage(g, p)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		last := g.last
+		done, err = g.take(p)
+		if got.rows, got.filled = got.rows+p.rows-p.overlap, got.filled+p.filled; p.rows > 0 {
+			got.pages = append(got.pages, p)
+		}
+		switch {
+		case f.Cap > 0 && got.rows >= f.Cap:
+			got.outcome = capped
+			return nil
+		case err != nil:
+			f.client.limiter.failed()
+			return err
+		case p.rows > 0:
+			before = at
+		case done && last != nil && g.total < 0:
+			if err := f.checkEnd(ctx, got.query, at, before, last); err != nil {
+				return err
+			}
+		}
+	}
+	return f.checkSum(g, got)
+}
+
+// get is one attempt at one page.
+func (f *fetcher) get(ctx context.Context, q query, at place, lanes int, into *spool) (p *page, err error) {
+	r, err := f.request(&f.client.settings, q, at.page)
+	if err != nil {
+		return nil, err
+	}
+	if at.link != nil {
+		r.url = at.link
+	} else if f.Paging.Param != "" && at.page != "" && !q.probe {
+		r.url.RawQuery = withParameter(r.url.RawQuery, f.Paging.Param, at.page)
+	}
+	err = f.client.ask(ctx, r, lanes, into, func(a *response) (hasRows bool, err error) {
+		p, err = f.inspect(q, a)
+		return err == nil && p.filled > 0, err
+	})
+	first := f.newPager().at
+	switch failed := asFailure(err); {
+	case failed.missing() && (at == first && f.NotFound == "empty" || at != first && f.Paging.numbered()):
+		return &page{total: -1}, nil
+	case failed != nil && failed.kind == refused && at != first && failed.status != http.StatusForbidden: // a token or a link runs out
+		failed.kind = inconsistent
+	}
+	return p, err
+}
+
+// checkPage fails a later page that cannot be right, whatever the others hold.
+func (f *fetcher) checkPage(g *pager, p *page) error {
+	switch {
+	case p.rows == 0 && g.overlaps:
+		f.client.caught()
+		return failf(faulty, "page %d is empty, though it was asked for from a row that exists", g.pages+1)
+	case p.rows == 0 && g.isTotal && g.rows < g.total && g.last != nil && p.link+p.next == "":
+		f.client.caught()
+		return f.fewer(g, faulty)
+	case p.rows > 0 && p.filled == 0 && g.pages > 0 && f.EmptyRows != skip && (p.blankDays == 0 || p.blankDays > maxBlankDays):
+		f.client.limiter.failed()
+		return f.allEmpty(faulty)
+	}
+	return nil
+}
+
+func (f *fetcher) checkSum(g *pager, got *fetched) error {
+	var err error
+	switch {
+	case g.rows < g.total:
+		err = f.fewer(g, inconsistent)
+	case g.uneven && g.total < 0 && g.shape != got.shape: // pages that are as uneven a second time are what the API has
+		got.shape, err = g.shape, failf(inconsistent, "one of its pages is shorter than the next")
+	default:
+		return nil
+	}
+	f.client.limiter.failed()
+	return err
+}
+
+func (f *fetcher) fewer(g *pager, k kind) error {
+	return failf(k, "the answer has %d rows, and says that there are %d", g.rows, g.total).
+		hint("If the API has pages, set `paging`; if it caps its answers, set `cap`. If that figure is no count of rows, set `total: none` (%s).", f.where("total"))
+}
+
+func (f *fetcher) allEmpty(k kind) error {
+	if f.Records == "" {
+		return failf(k, "all rows of the answer are empty").hint("If its rows lie inside an object, set `records` to their path. Check the columns' names too (%s).", f.where("columns"))
+	}
+	return failf(k, "all rows of the answer are empty").hint("If the API has them under other names, set each column's `from` (%s).", f.where("columns"))
+}
