@@ -1,6 +1,7 @@
 package connector
 
 import (
+	"bytes"
 	"context"
 	"iter"
 
@@ -85,6 +86,9 @@ type Write struct {
 // key's together, and a partition's in the order of their offsets. It is valid until the next is asked for.
 type Batch []Row
 
+// Repeats tells whether there is a row at i that has the key of the one before it.
+func (b Batch) Repeats(i int) bool { return i > 0 && i < len(b) && bytes.Equal(b[i].Key, b[i-1].Key) }
+
 // Row is one change.
 type Row struct {
 	Key  []byte // canonical
@@ -103,6 +107,17 @@ type Row struct {
 	// Unsent lists the columns that the record did not carry. They are NULL in Body, and keep the
 	// values that the key had before. If it had none, the row is refused.
 	Unsent []int
+}
+
+// Op is the row's value for OpColumn.
+func (r *Row) Op() byte {
+	switch {
+	case r.Body == nil:
+		return 'd'
+	case r.New:
+		return 'c'
+	}
+	return 'u'
 }
 
 // Open splits the row. A delete has only its key's columns.

@@ -109,9 +109,11 @@ func (d *dialect) Close() error {
 	return nil
 }
 
-func (d *dialect) Writers() int             { return d.Connections }
-func (d *dialect) RowID() string            { return "tableoid, ctid" }
-func (d *dialect) Stage(name string) string { return "pg_temp." + name }
+func (d *dialect) Writers() int                { return d.Connections }
+func (d *dialect) RowID() string               { return "tableoid, ctid" }
+func (d *dialect) StageID() string             { return "ctid" }
+func (d *dialect) Greatest(a, b string) string { return "greatest(" + a + ", " + b + ")" }
+func (d *dialect) Stage(name string) string    { return "pg_temp." + name }
 
 func (d *dialect) Table(name string) (string, error) {
 	parts := strings.SplitN(name, ".", 2)
@@ -134,8 +136,28 @@ func (d *dialect) Retype(table, column, declared string) string {
 	return fmt.Sprintf("alter table %s alter column %s type %s using %[2]s::%[3]s", table, column, declared)
 }
 
+func (d *dialect) Index(kind, table, columns string) string {
+	return fmt.Sprintf("create %s on %s (%s)", kind, table, columns)
+}
+
+func (d *dialect) Micros(timestamp string) string {
+	return fmt.Sprintf("case when isfinite(%s) then cast(extract(epoch from %[1]s) * 1000000 as bigint) end", timestamp)
+}
+
+func (d *dialect) Moment(micros string) string {
+	return "timestamptz 'epoch' + (" + micros + ") * interval '1 microsecond'"
+}
+
+// Update relies on the settings of a transaction that merges, which leave only nested loops, and on the stage having no index on the key.
+func (d *dialect) Update(table, set, stage, where string) string {
+	return fmt.Sprintf("update %s as t set %s from %s as s where %s", table, set, stage, where)
+}
+
 // Upsert uses MERGE, which unlike ON CONFLICT neither locks nor logs a row that already matches.
 func (d *dialect) Upsert(u sqlsink.Upsert) []string {
+	if u.Missing {
+		return []string{fmt.Sprintf("insert into %s (%s) overriding system value select %s from %s as s", u.Table, u.Columns, u.Values, u.Staged)}
+	}
 	statement := fmt.Sprintf("merge into %s as t using %s as s on %s", u.Table, u.Staged, u.On)
 	if u.Set != "" {
 		statement += fmt.Sprintf(" when matched and (%s) then update set %s", u.Differs, u.Set)

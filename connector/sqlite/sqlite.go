@@ -3,6 +3,7 @@ package sqlite
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -129,6 +130,8 @@ func (d *dialect) failed(err error) error {
 
 func (d *dialect) Writers() int                      { return 1 }
 func (d *dialect) RowID() string                     { return "rowid" }
+func (d *dialect) StageID() string                   { return "_rowid_" }
+func (d *dialect) Greatest(a, b string) string       { return "max(" + a + ", " + b + ")" }
 func (d *dialect) Stage(name string) string          { return name }
 func (d *dialect) Retype(_, _, _ string) string      { return "" }
 func (d *dialect) Table(name string) (string, error) { return sqlsink.Quote(name), nil }
@@ -190,14 +193,34 @@ func (d *dialect) Bind(column schema.Column, existing sqlsink.Column) (sqlsink.B
 	return b, nil
 }
 
+// Index makes up a name, since one that came from the table's would be taken if an earlier table had been renamed.
+func (d *dialect) Index(kind, table, columns string) string {
+	return fmt.Sprintf("create %s _pawl_%s on %s (%s)", kind, strings.ToLower(rand.Text()), table, columns)
+}
+
+func (d *dialect) Micros(timestamp string) string {
+	return fmt.Sprintf("(unixepoch(substr(%s, 1, 19)) * 1000000 + cast(substr(%[1]s, 21, 6) as integer))", timestamp)
+}
+
+func (d *dialect) Moment(micros string) string {
+	return fmt.Sprintf("strftime('%%FT%%T', (%s) / 1000000, 'unixepoch') || printf('.%%06dZ', (%[1]s) %% 1000000)", micros)
+}
+
+func (d *dialect) Update(table, set, stage, where string) string {
+	return fmt.Sprintf("update or abort %s as t set %s from %s as s where %s", table, set, stage, where)
+}
+
 // Upsert does not use ON CONFLICT, which would check NOT NULL on columns that an update leaves alone.
 // OR ABORT overrides a table's own rule, under which rows could be dropped in silence.
 func (d *dialect) Upsert(u sqlsink.Upsert) []string {
-	insert := fmt.Sprintf("insert or abort into %s (%s) select %s from %s as s where not exists (select 1 from %[1]s as t where %[5]s)", u.Table, u.Columns, u.Values, u.Staged, u.On)
-	if u.Set == "" {
+	insert := fmt.Sprintf("insert or abort into %s (%s) select %s from %s as s", u.Table, u.Columns, u.Values, u.Staged)
+	if !u.Missing {
+		insert += fmt.Sprintf(" where not exists (select 1 from %s as t where %s)", u.Table, u.On)
+	}
+	if u.Set == "" || u.Missing {
 		return []string{insert}
 	}
-	return []string{fmt.Sprintf("update or abort %s as t set %s from %s as s where %s and (%s)", u.Table, u.Set, u.Staged, u.On, u.Differs), insert}
+	return []string{d.Update(u.Table, u.Set, u.Staged, u.On+" and ("+u.Differs+")"), insert}
 }
 
 func (d *dialect) Refusal(err error) (column, reason string, refused bool) {

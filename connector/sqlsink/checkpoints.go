@@ -27,10 +27,7 @@ func (s *Sink) checkpointsOf(table connector.Table) checkpoints {
 
 func (s *Sink) openCheckpoints(ctx context.Context, tx Tx, table connector.Table) (checkpoints, error) {
 	c := s.checkpointsOf(table)
-	if existing, err := tx.Inspect(ctx, c.name); err != nil || existing != nil {
-		return c, err
-	}
-	return c, tx.Create(ctx, c.name, []string{
+	return c, createMissing(ctx, tx, c.name, []string{
 		"table_name text not null", "topic text not null", "topic_partition integer not null", "topic_id text not null",
 		"next_offset bigint not null", "fence bigint not null", "format integer not null",
 	}, []string{"table_name", "topic", "topic_partition"})
@@ -45,10 +42,10 @@ func (c checkpoints) of(partitions []int32) string {
 }
 
 // start gives every partition a checkpoint. Rows of unknown origin in the table, or a
-// table that has been dropped since rows were delivered to it, call for a replay.
-func (c checkpoints) start(ctx context.Context, tx Tx, table string, created bool) error {
-	if created {
-		_, err := tx.Exec(ctx, fmt.Sprintf("update %s set next_offset = %d, topic_id = $3 where table_name = $1 and topic = $2", c.name, offsets.Unknown),
+// table that has been dropped since rows were delivered to it, call for a replay. So does anew.
+func (c checkpoints) start(ctx context.Context, tx Tx, table string, created, anew bool) error {
+	if created || anew {
+		_, err := tx.Exec(ctx, fmt.Sprintf("update %s set next_offset = %d, topic_id = $3 where table_name = $1 and topic = $2 and (%t or topic_id = $3)", c.name, offsets.Unknown, created),
 			c.table.Name, c.table.Topic, c.table.TopicID)
 		if err != nil {
 			return err

@@ -1,6 +1,7 @@
 package sqlsink
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -15,6 +16,8 @@ type definition struct {
 	dialect  Dialect
 	table    connector.Table
 	name     string
+	shape    schema.Shape // the stream's columns, and then its policy's
+	entry    entry
 	existing *Existing
 	changes  []string
 }
@@ -25,35 +28,90 @@ func unfit(format string, args ...any) *connector.Fatal {
 
 // define compares the table with the stream, and refuses what it may not mend by itself.
 func (s *Sink) define(ctx context.Context, tx Tx, table connector.Table) (*definition, error) {
-	d := &definition{dialect: s.dialect, table: table}
+	table.Mode, table.Deletes = cmp.Or(table.Mode, connector.Merge), cmp.Or(table.Deletes, connector.Hard)
+	d := &definition{dialect: s.dialect, table: table, shape: schema.Shape{Columns: slices.Concat(table.Schema.Columns, table.Policy.Columns())}}
 	var err error
 	if d.name, err = s.dialect.Table(table.Name); err != nil {
 		return nil, unfit("%w", err).Hint("Choose another name with `to:`.")
 	}
-	taken := map[string]string{}
-	for _, name := range slices.Concat(stageColumns, table.Schema.Names()) {
-		if other, found := taken[s.dialect.ColumnName(name)]; found {
-			return nil, unfit("columns %q and %q would be one column in the database", other, name).Hint("Rename one, and read it with `from:`.")
-		}
-		taken[s.dialect.ColumnName(name)] = name
+	if err := d.checkNames(); err != nil {
+		return nil, err
+	}
+	if d.entry, err = readEntry(ctx, s.dialect, tx, table.Name); err != nil {
+		return nil, err
 	}
 	if d.existing, err = tx.Inspect(ctx, d.name); err != nil || d.existing == nil {
 		return d, err
 	}
-	for i, column := range table.Schema.Columns {
+	if err := d.checkPolicy(); err != nil {
+		return nil, err
+	}
+	for i, column := range d.shape.Columns {
 		if err := d.fit(column, table.Schema.IsKey(i)); err != nil {
 			return nil, err
 		}
 	}
-	inKey := func(name string) bool {
-		return slices.ContainsFunc(table.Schema.Key, func(key string) bool { return s.dialect.ColumnName(key) == s.dialect.ColumnName(name) })
+	switch keyed := d.isUnique(table.Schema.Key); {
+	case table.Mode.KeepsChanges():
+		return d, d.checkRoomForChanges(ctx, tx, keyed)
+	case !keyed:
+		return nil, d.noUniqueKey(ctx, tx)
 	}
-	for _, columns := range d.existing.Unique {
-		if !slices.ContainsFunc(columns, func(name string) bool { return !inKey(name) }) {
-			return d, nil
+	return d, nil
+}
+
+func (d *definition) checkNames() error {
+	const next = "Rename it, and read it with `from:`, or `exclude:` it."
+	taken := map[string]string{}
+	for i, name := range d.shape.Names() {
+		spelt := d.dialect.ColumnName(name)
+		switch other, found := taken[spelt]; {
+		case strings.HasPrefix(spelt, reserved):
+			return unfit("column %q starts with %s, which Pawl keeps for itself", name, reserved).Hint(next)
+		case found && i >= len(d.table.Schema.Columns):
+			return unfit("column %q has the name of one that Pawl adds for the stream's `mode` or `deletes`", other).Hint(next)
+		case found:
+			return unfit("columns %q and %q would be one column in the database", other, name).Hint("Rename one, and read it with `from:`.")
 		}
+		taken[spelt] = name
 	}
-	return nil, d.noUniqueKey(ctx, tx)
+	return nil
+}
+
+// identity lists the columns that tell the table's rows apart.
+func (d *definition) identity() []string {
+	if d.table.Mode.KeepsChanges() {
+		return []string{connector.PartitionColumn, connector.OffsetColumn, connector.TopicIDColumn}
+	}
+	return d.table.Schema.Key
+}
+
+// isUnique tells whether an index keeps any two rows from being equal in some columns.
+func (d *definition) isUnique(names []string) bool {
+	names = each(names, d.dialect.ColumnName)
+	return slices.ContainsFunc(d.existing.Unique, func(index []string) bool {
+		return !slices.ContainsFunc(index, func(name string) bool { return !slices.Contains(names, d.dialect.ColumnName(name)) })
+	})
+}
+
+func (d *definition) hasRows(ctx context.Context, tx Tx) (bool, error) {
+	rows, err := tx.Query(ctx, "select 1 from "+d.name+" limit 1")
+	return len(rows) > 0, err
+}
+
+func (d *definition) checkRoomForChanges(ctx context.Context, tx Tx, keyed bool) error {
+	const next = "Name a new table with `to:`, which Pawl then creates."
+	if keyed {
+		return unfit("table %s has a unique index on the key, and `mode: %s` keeps several rows for each", d.name, d.table.Mode).Hint(next)
+	}
+	if _, found := d.find(connector.ValidFrom); found || d.table.Mode != connector.History {
+		return nil
+	}
+	filled, err := d.hasRows(ctx, tx)
+	if filled {
+		return unfit("table %s has rows and no column %s, so nothing tells when they were valid", d.name, connector.ValidFrom).Hint(next)
+	}
+	return err
 }
 
 func (d *definition) find(name string) (Column, bool) {
@@ -69,7 +127,7 @@ func (d *definition) fit(column schema.Column, isKey bool) error {
 	existing, found := d.find(column.Name)
 	if !found {
 		for _, other := range d.existing.Columns {
-			if schema.Fold(other.Name) == schema.Fold(column.Name) && d.table.Schema.Index(other.Name) < 0 {
+			if schema.Fold(other.Name) == schema.Fold(column.Name) && d.shape.Index(other.Name) < 0 && d.table.Schema.Index(column.Name) >= 0 {
 				return unfit("table %s has a column %q, and the stream's is %q", d.name, other.Name, column.Name).Hint("Spell it in the pipeline file as the table does.")
 			}
 		}
@@ -120,33 +178,57 @@ func (d *definition) noUniqueKey(ctx context.Context, tx Tx) error {
 
 // dropAllBut is the statement that keeps, of each key's rows that meet a condition, the last in some order.
 func dropAllBut(table, key, id, order, condition string) string {
-	return fmt.Sprintf("delete from %s where (%s) in (select %[2]s from (select %[2]s, row_number() over (partition by %s order by %s desc) as _n from %[1]s where %[5]s) as numbered where _n > 1)",
-		table, id, key, order, condition)
+	return fmt.Sprintf("delete from %s where (%s) in (select %[2]s from (select %[2]s, row_number() over (partition by %s order by %s) as _n from %[1]s where %[5]s) as numbered where _n > 1)",
+		table, id, key, newestFirst(order), condition)
 }
 
-// apply creates or alters the table, and plans merges into it.
-func (d *definition) apply(ctx context.Context, tx Tx) (_ *plan, err error) {
+// apply creates or alters the table.
+func (d *definition) apply(ctx context.Context, tx Tx) (err error) {
+	identity, indexed := quoteAll(d.identity()), d.existing != nil && d.isUnique(d.identity())
 	if d.existing == nil {
-		// Only the key is NOT NULL, so that the table still takes rows when a column becomes optional or is dropped.
-		columns := make([]string, len(d.table.Schema.Columns))
-		for i, column := range d.table.Schema.Columns {
-			if columns[i] = Quote(column.Name) + " " + d.dialect.Declare(column); d.table.Schema.IsKey(i) {
+		// Of the stream's columns only the key is NOT NULL, so that the table still takes rows when one becomes optional or is dropped.
+		columns := make([]string, len(d.shape.Columns))
+		for i, column := range d.shape.Columns {
+			columns[i] = Quote(column.Name) + " " + d.dialect.Declare(column)
+			if d.table.Schema.IsKey(i) || i >= len(d.table.Schema.Columns) && !column.Type.Nullable {
 				columns[i] += " not null"
 			}
 		}
-		if err := tx.Create(ctx, d.name, columns, quoteAll(d.table.Schema.Key)); err != nil {
-			return nil, err
+		if err := tx.Create(ctx, d.name, columns, identity); err != nil {
+			return err
 		}
+	} else if !indexed {
+		d.changes = append(d.changes, d.dialect.Index("unique index", d.name, commas(identity)))
+	}
+	if !indexed && d.table.Mode.KeepsChanges() {
+		order := map[connector.Mode]string{connector.History: connector.ValidFrom, connector.Append: connector.OffsetColumn}[d.table.Mode]
+		d.changes = append(d.changes, d.dialect.Index("index", d.name, commas(append(quoteAll(d.table.Schema.Key), order))))
 	}
 	for _, change := range d.changes {
 		if _, err := tx.Exec(ctx, change); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if d.existing == nil || d.changes != nil {
-		if d.existing, err = tx.Inspect(ctx, d.name); err != nil {
-			return nil, err
-		}
+		d.existing, err = tx.Inspect(ctx, d.name)
 	}
-	return newPlan(d)
+	return err
+}
+
+// prepare makes the table and those beside it ready, and plans writes to them. It tells whether an overwrite has to start from the top.
+func (d *definition) prepare(ctx context.Context, tx Tx) (p *plan, anew bool, err error) {
+	created := d.existing == nil
+	if err := d.apply(ctx, tx); err != nil {
+		return nil, false, err
+	}
+	if anew, err = d.enter(ctx, tx, created); err != nil {
+		return nil, false, err
+	}
+	if p, err = newPlan(d, d.entry); err == nil && guards(d.table) {
+		err = p.createMarks(ctx, tx, d.table)
+	}
+	if err == nil && anew {
+		err = p.createParts(ctx, tx, d.table)
+	}
+	return p, anew, err
 }

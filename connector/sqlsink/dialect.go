@@ -1,5 +1,5 @@
 // Package sqlsink is a sink for any SQL database: the fence, the table's definition and
-// the merge, written once. A [Dialect] supplies fragments of SQL and bulk loading.
+// the write modes, written once. A [Dialect] supplies fragments of SQL and bulk loading.
 package sqlsink
 
 import (
@@ -28,6 +28,18 @@ type Dialect interface {
 	Retype(table, column, declared string) string
 	// Upsert gives the statements that insert the staged rows that are missing and update those that differ.
 	Upsert(Upsert) []string
+	// Update is the statement that sets columns in the rows of a table, t, from the staged rows, s, that meet a condition with them.
+	// It looks up the table's row for each staged one, and not the other way round.
+	Update(table, set, stage, where string) string
+	// Index is the statement that creates an "index" or a "unique index".
+	Index(kind, table, columns string) string
+	// Micros turns a timestamp into microseconds from 1970, or NULL if it is infinite, and Moment turns them back.
+	Micros(timestamp string) string
+	Moment(micros string) string
+	// Greatest is the greater of two numbers that are not NULL.
+	Greatest(a, b string) string
+	// StageID is the column that finds a row of a stage, until that row is changed.
+	StageID() string
 	// RowID lists the columns that tell apart the rows of any table.
 	RowID() string
 	// Refusal tells whether an error is the fault of a row's values, and if so how to put it.
@@ -107,20 +119,16 @@ type Upsert struct {
 	Table, Staged   string
 	On              string
 	Columns, Values string
-	// Set and Differs are empty if the table has no column to update.
+	// Set is empty if the table has no column to update.
 	Set, Differs string
+	// Missing says that the table has none of the rows.
+	Missing bool
 }
 
 // Quote makes a name safe to use in SQL.
 func Quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
 
-func quoteAll(names []string) []string {
-	quoted := make([]string, len(names))
-	for i, name := range names {
-		quoted[i] = Quote(name)
-	}
-	return quoted
-}
+func quoteAll(names []string) []string { return each(names, Quote) }
 
 func commas(parts []string) string { return strings.Join(parts, ", ") }
 

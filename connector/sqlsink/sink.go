@@ -45,7 +45,7 @@ func (s *Sink) Check(ctx context.Context, table connector.Table) (writers int, e
 	writers = s.dialect.Writers()
 	err = s.transact(ctx, Reading, func(tx Tx) error {
 		d, err := s.define(ctx, tx, table)
-		if err == nil && d.existing != nil && d.existing.Entangled {
+		if err == nil && (guards(table) || d.existing != nil && d.existing.Entangled) {
 			writers = 1
 		}
 		return err
@@ -68,11 +68,11 @@ func (s *Sink) Claim(ctx context.Context, table connector.Table, partitions []in
 		if err != nil {
 			return err
 		}
-		created := d.existing == nil
-		if p, err = d.apply(ctx, tx); err != nil {
+		created, anew := d.existing == nil, false
+		if p, anew, err = d.prepare(ctx, tx); err != nil {
 			return err
 		}
-		if err := c.start(ctx, tx, p.table, created); err != nil {
+		if err := c.start(ctx, tx, p.table, created, anew); err != nil {
 			return err
 		}
 		checkpoints, err = c.raise(ctx, tx, partitions)
