@@ -47,6 +47,8 @@ func NewS3(t testing.TB) *S3 {
 	var log bytes.Buffer
 	server := exec.Command(Env(t, "PAWL_TEST_WEED"), args...)
 	server.Dir, server.Stdout, server.Stderr, server.Env = folder, &log, &log, []string{"HOME=" + folder}
+	// A server that has just started waits 15 s before it makes a second volume for a bucket.
+	server.Env = append(server.Env, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1")
 	Must(t, server.Start())
 	ready := false
 	t.Cleanup(func() {
