@@ -19,7 +19,7 @@ import (
 )
 
 type authSettings struct {
-	Type         string                      `yaml:"type"`
+	Type         string                      `yaml:"type" choices:"bearer basic header query oauth2 login"`
 	Token        connector.Secret            `yaml:"token"`
 	User         connector.Secret            `yaml:"user"`
 	Password     connector.Secret            `yaml:"password"`
@@ -50,9 +50,8 @@ func (a *authSettings) check(at connector.Settings) error {
 		"url": a.URL.IsSet(), "client_id": a.ClientID.IsSet(), "client_secret": a.ClientSecret.IsSet(), "refresh_token": a.RefreshToken.IsSet(),
 		"scopes": a.Scopes != nil, "form": a.Form != nil, "json": a.JSON != nil,
 	}
-	a.Type = strings.ToLower(a.Type)
 	rule, known := authTypes[a.Type]
-	if !known && (a.Type != "" || slices.Contains(slices.Collect(maps.Values(given)), true)) {
+	if !known && slices.Contains(slices.Collect(maps.Values(given)), true) {
 		return at.Blame(fmt.Errorf("choose from %s", strings.Join(slices.Sorted(maps.Keys(authTypes)), ", ")), "auth", "type")
 	}
 	all := slices.Concat(rule.needs, rule.takes)

@@ -26,6 +26,7 @@ type client struct {
 	settings
 	maxResponse int64
 	transport   *http.Transport
+	trusts      bool
 	limiter     *limiter
 	rate        ratelimiter.RateLimiter[struct{}] // or nil
 	auth        *authenticator
@@ -43,6 +44,16 @@ func newClient(s settings) *client {
 	c.rate, _ = parseRate(s.Rate)
 	c.maxResponse, _ = parseSize(s.MaxResponse)
 	return c
+}
+
+// trust reads the certificates of `tls` when the first request is near, so that a command which makes none needs none.
+func (c *client) trust() error {
+	if c.trusts || c.TLS == nil {
+		return nil
+	}
+	config, err := c.TLS.Config()
+	c.transport.TLSClientConfig, c.trusts = config, err == nil
+	return err
 }
 
 // retry gives work its attempts, for as long as it fails in one way.

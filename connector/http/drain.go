@@ -86,7 +86,7 @@ func (r *round) take(got *fetched) error {
 	switch {
 	case f == nil:
 		return err
-	case f.kind == denied || f.kind == refused && !r.forEach.isSet() && !r.backfill:
+	case f.kind == denied || f.kind == refused && !r.ForEach.isSet() && !r.backfill:
 		return r.pause(got.query, f)
 	}
 	r.fail(got.job, f)

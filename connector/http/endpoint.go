@@ -81,7 +81,7 @@ func newEndpoint(s requestSettings[string], method, folder string, at connector.
 	case e.method == "" || e.method == http.MethodGet && s.Body == "":
 		e.method = http.MethodGet
 	case e.method != http.MethodPost:
-		blame(errors.New("write GET or POST; a request with a `body` is a POST"), "method")
+		blame(errors.New("a request with a `body` is a POST"), "method")
 	}
 	return e, failure
 }

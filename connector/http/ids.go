@@ -21,30 +21,14 @@ const (
 
 // forEach is where a stream's ids come from.
 type forEach struct {
-	IDs    []string `yaml:"ids"`
+	IDs    []string `yaml:"ids,short"`
 	File   string   `yaml:"file"`
 	Stream string   `yaml:"stream"`
 }
 
-// decode takes a plain list as the ids.
-func (f *forEach) decode(at connector.Settings, folder string) error {
-	var list struct {
-		IDs []string `yaml:"for_each"`
-	}
-	var mapping struct {
-		ForEach *forEach `yaml:"for_each"`
-	}
-	notList, notMapping := at.Decode(&list), at.Decode(&mapping)
-	switch {
-	case notList == nil:
-		f.IDs = list.IDs
-		return nil
-	case notMapping != nil:
-		return notMapping
-	}
-	*f = *mapping.ForEach
-	if given := slices.DeleteFunc([]bool{f.IDs != nil, f.File != "", f.Stream != ""}, func(set bool) bool { return !set }); len(given) != 1 {
-		return at.Blame(errors.New("give a list such as [AAPL, MSFT], or {file: ids.txt}, or {stream: symbols}"), "for_each")
+func (f *forEach) check(at connector.Settings, folder string) error {
+	if f.IDs != nil && f.File+f.Stream != "" || f.File != "" && f.Stream != "" {
+		return at.Blame(errors.New("give one of a list such as [AAPL, MSFT], {file: ids.txt} and {stream: symbols}"), "for_each")
 	}
 	if f.File != "" {
 		f.File = connector.InFolder(folder, f.File)
@@ -105,21 +89,15 @@ func readIDs(path string) (ids []string, err error) {
 
 // linkIDs checks the streams that take their ids from others.
 func linkIDs(streams []*stream, entries []connector.Entry) error {
-	find := func(name string) *stream {
-		if at := slices.IndexFunc(streams, func(st *stream) bool { return st.Name == name }); at >= 0 {
-			return streams[at]
-		}
-		return nil
-	}
 	for i, st := range streams {
-		if st.forEach.Stream == "" {
+		if st.ForEach.Stream == "" {
 			continue
 		}
 		var err error
-		parent := find(st.forEach.Stream)
+		parent := find(streams, st.ForEach.Stream)
 		switch {
 		case parent == nil:
-			err = fmt.Errorf("there is no stream %q in this file", st.forEach.Stream)
+			err = fmt.Errorf("there is no stream %q in this file", st.ForEach.Stream)
 		case len(parent.Rules.Schema.Key) != 1 || parent.Rules.ByContent || parent.Rules.Hashed(parent.Rules.Schema.KeyColumns[0]):
 			err = fmt.Errorf("the ids are the keys of %s, so its key has to be one column that is not hashed", parent.Name)
 		}
@@ -127,7 +105,7 @@ func linkIDs(streams []*stream, entries []connector.Entry) error {
 			if parent == st {
 				err = errors.New("the stream would take its ids from itself")
 			} else if parent != nil {
-				parent = find(parent.forEach.Stream)
+				parent = find(streams, parent.ForEach.Stream)
 			}
 		}
 		if err != nil {

@@ -148,23 +148,23 @@ func (f *fetcher) inspectJSON(p *page, a *response) error {
 	return nil
 }
 
-func (f *fetcher) readEnvelope(p *page, root *value, around []*value) {
-	for _, v := range lookUp(root, around, f.Total, "total", "totalcount", "totalresults", "totalitems", "totalrecords", "totalrows", "totalelements", "totalsize", "count", "@odata.count") {
+func (st *stream) readEnvelope(p *page, root *value, around []*value) {
+	for _, v := range lookUp(root, around, st.Total, "total", "totalcount", "totalresults", "totalitems", "totalrecords", "totalrows", "totalelements", "totalsize", "count", "@odata.count") {
 		if total, err := strconv.ParseInt(v.scalar(), 10, 64); err == nil {
 			p.total = max(p.total, total)
 		}
 	}
-	for _, v := range lookUp(root, around, f.Paging.More, "hasmore", "hasnext", "hasnextpage", "more") {
+	for _, v := range lookUp(root, around, st.Paging.More, "hasmore", "hasnext", "hasnextpage", "more") {
 		if text := strings.ToLower(v.scalar()); text == "true" || text == "false" {
 			p.more = text
 		}
 	}
-	for _, v := range lookUp(root, around, f.Paging.Next, "next", "nexturl", "nextlink", "nextpage", "nextpageurl", "@odata.nextlink", "nextcursor", "nextpagetoken", "nexttoken") {
+	for _, v := range lookUp(root, around, st.Paging.Next, "next", "nexturl", "nextlink", "nextpage", "nextpageurl", "@odata.nextlink", "nextcursor", "nextpagetoken", "nexttoken") {
 		if v.is('{') {
 			v = v.named("href", "link", "url")
 		}
 		// Of an address and a token, the one that the paging needs counts.
-		if text := v.scalar(); v.says() && (p.next == "" || isAddress(text) != (f.Paging.Type == byToken)) {
+		if text := v.scalar(); v.says() && (p.next == "" || isAddress(text) != (st.Paging.Type == byToken)) {
 			p.next = text
 		}
 	}

@@ -28,7 +28,7 @@ const (
 )
 
 type paging struct {
-	Type  string `yaml:"type"`
+	Type  string `yaml:"type,short" choices:"link next token page offset none"`
 	Next  string `yaml:"next"`  // the path of the next page's address or token
 	More  string `yaml:"more"`  // the path of whether there is one
 	Param string `yaml:"param"` // that takes the token or the number, unless the request has {page}
@@ -38,7 +38,7 @@ type paging struct {
 func (p *paging) numbered() bool { return p.Type == byPage || p.Type == byOffset }
 
 func (p *paging) check(at connector.Settings, hasHole bool) error {
-	p.Type = strings.ToLower(p.Type)
+	p.Type = strings.ToLower(p.Type) // its short form is not held to the choices
 	counted := p.numbered() || p.Type == byToken
 	switch {
 	case !counted && !slices.Contains([]string{"", off, byLink, byNext}, p.Type):

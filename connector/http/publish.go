@@ -97,8 +97,8 @@ func (f *findings) note(v verdict, cursor int64, window span, windowed bool) {
 		f.outside = f.outside || !inside
 	case v == invalid || v == unreadable:
 		f.flawed = true
-	case v == blank && inside:
-		f.blank[d] = true
+	case v == blank && (span{window.First - 1, window.Last + 1}).has(d): // the API's days may be those of another zone
+		f.blank[min(max(d, window.First), window.Last)] = true
 	case v == future || cursor == nothing: // it may be the row of any day
 		f.stray = true
 	}

@@ -52,7 +52,7 @@ func (r *reading) load() (err error) {
 	r.highest, r.digest, r.warned = nothing, r.Rules.Digest(), map[string]bool{}
 	for _, position := range r.request.Positions {
 		id, isID := strings.CutPrefix(position.Key, idPrefix)
-		if isID != r.forEach.isSet() {
+		if isID != r.ForEach.isSet() {
 			continue
 		} else if !isID {
 			id = ""
@@ -75,11 +75,11 @@ func (r *reading) load() (err error) {
 
 // list looks at the ids, and finds where each starts.
 func (r *reading) list(ctx context.Context) error {
-	ids, err := r.forEach.list(ctx, r.request)
+	ids, err := r.ForEach.list(ctx, r.request)
 	if err != nil {
 		return err
 	}
-	if r.listed = r.listed[:0]; len(ids) == 0 && (!r.request.Follow || r.forEach.Stream == "") {
+	if r.listed = r.listed[:0]; len(ids) == 0 && (!r.request.Follow || r.ForEach.Stream == "") {
 		r.warn("`for_each` has no ids, so there is nothing to ask for")
 	}
 	for _, id := range ids {
@@ -160,7 +160,7 @@ func (r *reading) poll(ctx context.Context) error {
 
 func (r *reading) untilDue() time.Duration {
 	wait := r.Every
-	if r.forEach.isSet() {
+	if r.ForEach.isSet() {
 		wait = min(wait, listEvery)
 	}
 	for _, s := range r.listed {
@@ -182,7 +182,7 @@ func (r *reading) reread(ctx context.Context) error {
 	if err := prepare(ctx); err != nil {
 		return err
 	}
-	if again.subjects = r.listed; asked.IDs == nil || !r.forEach.isSet() {
+	if again.subjects = r.listed; asked.IDs == nil || !r.ForEach.isSet() {
 		return again.run(ctx)
 	}
 	again.subjects = slices.DeleteFunc(slices.Clone(r.listed), func(s *subject) bool { return !slices.Contains(asked.IDs, s.id) })
@@ -202,7 +202,7 @@ func (r *reading) changed(subjects []*subject) (positions []offsets.Position) {
 	highest := r.highest
 	for _, s := range subjects {
 		key := offsets.MainKey
-		if r.forEach.isSet() {
+		if r.ForEach.isSet() {
 			key = idPrefix + s.id
 		}
 		position := offsets.NewPosition(r.Name, key, s.id, s.progress)
@@ -211,7 +211,7 @@ func (r *reading) changed(subjects []*subject) (positions []offsets.Position) {
 		}
 		highest = max(highest, s.Mark)
 	}
-	if r.forEach.isSet() && highest > r.highest && positions != nil {
+	if r.ForEach.isSet() && highest > r.highest && positions != nil {
 		if r.highest == nothing {
 			for _, s := range r.subjects {
 				highest = max(highest, s.Mark)

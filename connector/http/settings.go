@@ -19,6 +19,7 @@ type settings struct {
 	URL         connector.Secret            `yaml:"url"`
 	Headers     map[string]connector.Secret `yaml:"headers"`
 	Auth        authSettings                `yaml:"auth"`
+	TLS         *connector.TLS              `yaml:"tls"`
 	Concurrency concurrency                 `yaml:"concurrency"`
 	Attempts    int                         `yaml:"attempts"`
 	Wait        time.Duration               `yaml:"wait"` // before the second attempt

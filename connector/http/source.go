@@ -14,7 +14,7 @@ import (
 )
 
 // Driver is `type: http`.
-var Driver = connector.Driver{Name: "http", NewSource: newSource}
+var Driver = connector.Driver{Name: "http", NewSource: newSource, Propose: propose}
 
 type source struct {
 	client  *client
@@ -47,6 +47,9 @@ func (s *source) Describe(context.Context) ([]connector.Task, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.client.trust(); err != nil {
+		return nil, err
+	}
 	tasks := make([]connector.Task, len(s.streams))
 	for i, st := range s.streams {
 		tasks[i] = connector.Task{Name: st.Name, Identity: "the API at " + strings.ToLower(home.Hostname()), Streams: []connector.Stream{st.Stream}}
@@ -54,9 +57,21 @@ func (s *source) Describe(context.Context) ([]connector.Task, error) {
 	return tasks, nil
 }
 
+// Enumerates implements connector.Enumerator.
+func (s *source) Enumerates(entry string) bool {
+	st := find(s.streams, entry)
+	return st != nil && st.ForEach.isSet()
+}
+
+func find(streams []*stream, name string) *stream {
+	if at := slices.IndexFunc(streams, func(st *stream) bool { return st.Name == name }); at >= 0 {
+		return streams[at]
+	}
+	return nil
+}
+
 func (s *source) fetcher(task connector.Task) *fetcher {
-	at := slices.IndexFunc(s.streams, func(st *stream) bool { return st.Name == task.Name })
-	return &fetcher{stream: s.streams[at], client: s.client, rules: task.Streams[0].Rules, known: newWitnesses()}
+	return &fetcher{stream: find(s.streams, task.Name), client: s.client, rules: task.Streams[0].Rules, known: newWitnesses()}
 }
 
 func (s *source) Read(ctx context.Context, request connector.Request, out connector.Output) error {
@@ -87,7 +102,7 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 // wakeFollowers tells the streams that take their ids from this one to look again.
 func (s *source) wakeFollowers(r *reading) error {
 	for _, st := range s.streams {
-		if st.forEach.Stream != r.Name {
+		if st.ForEach.Stream != r.Name {
 			continue
 		}
 		if err := r.out.Flush(); err != nil {

@@ -16,16 +16,17 @@ import (
 
 type streamSettings struct {
 	format.Options `yaml:",inline"`
-	Method         string        `yaml:"method"`
+	ForEach        forEach       `yaml:"for_each"`
+	Method         string        `yaml:"method" choices:"get post"`
 	Paging         paging        `yaml:"paging"`
 	Total          string        `yaml:"total"`
 	Error          string        `yaml:"error"`
 	Cap            int64         `yaml:"cap"`
 	Raw            bool          `yaml:"raw"`
 	ContentType    string        `yaml:"content_type"`
-	NotFound       string        `yaml:"not_found"`
-	EmptyRows      string        `yaml:"empty_rows"`
-	Future         string        `yaml:"future"`
+	NotFound       string        `yaml:"not_found" choices:"fail empty"`
+	EmptyRows      string        `yaml:"empty_rows" choices:"reject skip allow"`
+	Future         string        `yaml:"future" choices:"reject allow"`
 	CursorColumn   string        `yaml:"cursor"`
 	Start          []string      `yaml:"start"`
 	End            string        `yaml:"end"`
@@ -58,7 +59,6 @@ type stream struct {
 	streamSettings
 	*endpoint
 	layout
-	forEach  forEach
 	complete bool
 	where    func(path ...string) string
 
@@ -78,14 +78,14 @@ func newStream(entry connector.Entry, folder string) (*stream, error) {
 		streamSettings: streamSettings{Every: time.Hour, Lookback: 3 * oneDay, Settle: 7 * oneDay},
 	}
 	var texts requestSettings[string]
-	err := cmp.Or(at.Decode(&st.streamSettings), at.Decode(&texts), at.Decode(&requestSettings[connector.Secret]{}), st.forEach.decode(at, folder))
+	err := cmp.Or(at.Decode(&st.streamSettings), at.Decode(&texts), at.Decode(&requestSettings[connector.Secret]{}))
 	if err != nil {
 		return nil, err
 	}
 	if st.endpoint, err = newEndpoint(texts, st.Method, folder, at); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(st.Options.Check(at), st.checkChoices(at), st.Paging.check(at, st.holes[holePage]), st.readColumns(entry)); err != nil {
+	if err := cmp.Or(st.Options.Check(at), st.check(at), st.ForEach.check(at, folder), st.Paging.check(at, st.holes[holePage]), st.readColumns(entry)); err != nil {
 		return nil, err
 	}
 	if err := st.readAdvance(at); err != nil {
@@ -94,16 +94,7 @@ func newStream(entry connector.Entry, folder string) (*stream, error) {
 	return st, cmp.Or(st.checkIDs(entry), st.checkComplete(entry))
 }
 
-func (st *stream) checkChoices(at connector.Settings) error {
-	for _, choice := range []struct {
-		name    string
-		value   *string
-		allowed []string
-	}{{"future", &st.Future, []string{"reject", allow}}, {"empty_rows", &st.EmptyRows, []string{"reject", skip, allow}}, {"not_found", &st.NotFound, []string{"fail", "empty"}}} {
-		if *choice.value = strings.ToLower(*choice.value); *choice.value != "" && !slices.Contains(choice.allowed, *choice.value) {
-			return at.Blame(fmt.Errorf("choose from %s", strings.Join(choice.allowed, ", ")), choice.name)
-		}
-	}
+func (st *stream) check(at connector.Settings) error {
 	switch {
 	case st.Every <= 0:
 		return at.Blame(errors.New("give a time above zero, such as 1h"), "every")
@@ -188,7 +179,7 @@ func (st *stream) readDays(at connector.Settings) error {
 func (st *stream) checkIDs(entry connector.Entry) error {
 	at, rows := entry.Settings, st.Rules.Schema
 	onlyTimes := !slices.ContainsFunc(rows.KeyColumns, func(column int) bool { return !rows.Columns[column].Type.Kind.Dated() })
-	switch listed := st.forEach.isSet(); {
+	switch listed := st.ForEach.isSet(); {
 	case listed && !st.holes[holeID]:
 		return at.Blame(errors.New("the request needs {id} to say where each id goes, as in /prices/{id}"), "from")
 	case !listed && (st.holes[holeID] || st.idColumn >= 0):
