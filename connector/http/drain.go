@@ -13,8 +13,9 @@ const (
 
 	storeEvery  = 200 * time.Millisecond
 	firstSettle = 10 * time.Second
-	// A wait that the API asks for is a spent quota from quotaWait up. A run that is to end does not wait past longestWait.
-	quotaWait   = 30 * time.Second
+	// A wait that the API asks for is a spent quota if it is this many times the source's `wait`.
+	quotaWaits = 240
+	// longestWait is how long a run that is to end waits for the API.
 	longestWait = 10 * time.Minute
 )
 
@@ -101,7 +102,7 @@ func (r *round) tend() error {
 	switch wait := r.client.limiter.held(); {
 	case wait > longestWait && !r.request.Follow && !r.reread:
 		return quotaSpent(wait).Hint("Run again then, or leave `pawl run` running: it goes on by itself.")
-	case wait > quotaWait && !r.waiting:
+	case wait > quotaWaits*r.client.Wait && !r.waiting:
 		r.waiting = true
 		if err := r.settle(); err != nil {
 			return err

@@ -49,8 +49,8 @@ type findings struct {
 }
 
 // reopen takes out of Done what a poll asks for again: from the lookback before the newest row to well after it, and
-// from the lookback before the last poll. It returns the days between the two, which a new row puts in doubt.
-func (p *progress) reopen(all span, lookback time.Duration, window day) (silent span) {
+// from the lookback before the last poll. It returns what is done between the two, which a new row puts in doubt.
+func (p *progress) reopen(all span, lookback time.Duration, window day) (silent []span) {
 	first, last := all.First, all.First
 	if p.Newest != nothing {
 		first, last = dayOf(p.Newest-lookback.Microseconds()), dayOf(p.Newest)
@@ -63,7 +63,12 @@ func (p *progress) reopen(all span, lookback time.Duration, window day) (silent 
 		head.Last = max(head.Last, all.Last)
 	}
 	p.Done = p.Done.without(head).without(tail)
-	return span{head.Last + 1, tail.First - 1}
+	for _, done := range p.Done {
+		if between := done.within(span{head.Last + 1, tail.First - 1}); !between.empty() {
+			silent = append(silent, between)
+		}
+	}
+	return silent
 }
 
 // finish records a window's answer. If it has not settled, it returns the highest cursor that lies before the first open day.

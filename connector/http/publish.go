@@ -135,10 +135,13 @@ func (r *round) note(got *fetched, found findings) {
 		s.Newest = before // the next poll goes on from where it would have
 		return
 	}
-	if s.Newest > before && !s.silent.empty() {
-		jobs := r.windows(s, s.silent)
+	if s.Newest > before {
+		for _, days := range s.silent {
+			s.Done = s.Done.without(days)
+		}
+		jobs := r.windows(s, s.silent...)
 		r.out.Expect(r.Name, int64(len(jobs)))
-		r.queue, s.Done, s.silent = append(r.queue, jobs...), s.Done.without(s.silent), span{1, 0}
+		r.queue, s.silent = append(r.queue, jobs...), nil
 	}
 	s.advance(s.all.First, s.partial)
 }

@@ -79,7 +79,7 @@ func (r *round) of(j job) *subject { return r.reading.subjects[j.id] }
 
 // plan lists an id's fetches, oldest first.
 func (r *round) plan(s *subject) (jobs []job) {
-	s.strikes, s.failure, s.partial, s.silent, s.passed = 0, nil, nil, span{1, 0}, dayOf(s.Mark)
+	s.strikes, s.failure, s.partial, s.silent, s.passed = 0, nil, nil, nil, dayOf(s.Mark)
 	if s.Witness != nil {
 		r.known.add(query{id: s.id, Days: s.Witness.Days, After: s.Witness.After})
 	}
