@@ -4,8 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -63,26 +66,37 @@ func dialTLS(ctx context.Context, settings *connector.TLS, network, address stri
 		return nil, err
 	}
 	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}).DialContext(ctx, network, address)
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) { // a broker that is restarting does the same
+		return nil, fmt.Errorf("%s hung up on TLS; if it has none, write `tls: false`: %w", address, err)
+	}
+	return conn, explainDistrust(address, err)
+}
+
+func explainDistrust(address string, err error) error {
 	if _, distrusted := errors.AsType[*tls.CertificateVerificationError](err); distrusted {
-		return nil, connector.Fatalf(connector.AccessDenied, "the certificate of %s is not trusted: %w", address, err).
+		return connector.Fatalf(connector.AccessDenied, "the certificate of %s is not trusted: %w", address, err).
 			Hint("Give the authority that signed it in `tls.ca`. If it is for another name than the address, give that in `tls.server_name`.")
 	}
-	return conn, err
+	return err
+}
+
+// registryTransport makes a connection for each request, since the registry is seldom asked.
+type registryTransport struct{ tls *connector.TLS }
+
+func (t registryTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	config, err := t.tls.Config()
+	if err != nil {
+		return nil, err
+	}
+	response, err := (&http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: config, DisableKeepAlives: true}).RoundTrip(request)
+	return response, explainDistrust(request.URL.Host, err)
 }
 
 // registryOptions is how a client of the registry connects.
 func (c *Cluster) registryOptions() []sr.ClientOpt {
 	auth := &c.settings.RegistryAuth
-	var options []sr.ClientOpt
-	if auth.TLS != nil {
-		options = append(options, sr.HTTPClient(&http.Client{Timeout: dialTimeout, Transport: &http.Transport{
-			DisableKeepAlives: true,
-			DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-				return dialTLS(ctx, auth.TLS, network, address)
-			},
-		}}))
-	}
-	return append(options, sr.PreReq(func(request *http.Request) error {
+	client := &http.Client{Timeout: dialTimeout, Transport: registryTransport{auth.TLS}}
+	return []sr.ClientOpt{sr.HTTPClient(client), sr.PreReq(func(request *http.Request) error {
 		switch {
 		case auth.bearer():
 			token, err := c.registryToken()
@@ -94,7 +108,7 @@ func (c *Cluster) registryOptions() []sr.ClientOpt {
 			return err
 		}
 		return nil
-	}))
+	})}
 }
 
 // refusedLogin explains an error that a broker gave before any request was served, or returns nil.
