@@ -223,7 +223,7 @@ func (b *Builder) parseWith(parse parseFunc, input int, text []byte, typed bool)
 	}
 	start := len(b.values)
 	var err error
-	if b.in.typed = typed; c.Array {
+	if b.in.typed, b.in.column = typed, input; c.Array {
 		err = b.array(c, parse, text)
 	} else {
 		b.values, err = parse(&b.in, b.values, text)
@@ -331,7 +331,7 @@ func (b *Builder) reject(input int, text []byte, err error) {
 		}
 		b.failed[b.rules.Inputs[input].Name] = bytes.Clone(text)
 	}
-	if spreads := errors.Is(err, errMixedMarks); spreads || b.invalid == nil {
+	if spreads := errors.Is(err, errMixedMarks) || errors.Is(err, errMixedOrders); spreads || b.invalid == nil {
 		b.invalid = &Invalid{Column: b.rules.Inputs[input].Name, Reason: subject + " " + err.Error(), Spreads: spreads}
 	}
 }

@@ -13,6 +13,7 @@ var (
 	errNotDate       = errors.New("is not a date; write it as 2026-01-15, or set a `format` such as DD/MM/YYYY (or unix, for a timestamp) on the column")
 	errNoSuchDay     = errors.New("is not a day of the calendar")
 	errAmbiguousDate = errors.New("is ambiguous: the day or the month may come first; set `format: DD/MM/YYYY` or `format: MM/DD/YYYY` on the column")
+	errMixedOrders   = errors.New("has its day and month the other way round than an earlier date of the column; write them all one way, and set `format: DD/MM/YYYY` or `format: MM/DD/YYYY` on the column")
 	errShortYear     = errors.New("has a two-digit year, so its order is open; set a `format` such as DD/MM/YY on the column")
 )
 
@@ -53,7 +54,7 @@ type datePart struct {
 }
 
 // day reads a date off the front, as days from 1970-01-01.
-func (o dateOrder) day(text []byte) (days int64, rest []byte, err error) {
+func (o dateOrder) day(in *input, text []byte) (days int64, rest []byte, err error) {
 	if len(text) >= 10 && text[4] == '-' && text[7] == '-' && (len(text) == 10 || text[10]-'0' > 9) && (o.year != 0 || o.month != 2) {
 		if century, year, month, dom := pair(text), pair(text[2:]), pair(text[5:]), pair(text[8:]); century|year|month|dom >= 0 {
 			days, err = civilDays(100*century+year, month, dom)
@@ -84,7 +85,22 @@ func (o dateOrder) day(text []byte) (days int64, rest []byte, err error) {
 		year.value = -year.value
 	}
 	days, err = civilDays(year.value, month.value, dom.value)
+	if err == nil && !o.given && o.year == 2 && month.digits > 0 && month.value != dom.value {
+		err = in.noteOrder(o.dom == 0)
+	}
 	return days, rest, err
+}
+
+// noteOrder fails if the column has had a date in the other order, since then some writer has swapped days and months.
+func (in *input) noteOrder(dayFirst bool) error {
+	if in.dayFirst == nil {
+		in.dayFirst = map[int]bool{}
+	}
+	if earlier, known := in.dayFirst[in.column]; known && earlier != dayFirst {
+		return errMixedOrders
+	}
+	in.dayFirst[in.column] = dayFirst
+	return nil
 }
 
 // pair reads two digits, or returns -1.

@@ -77,8 +77,8 @@ func (p *momentParser) timeOfDay(_ *input, dst, text []byte) ([]byte, error) {
 	return AppendLong(dst, micros), err
 }
 
-func (p *momentParser) moment(_ *input, dst, text []byte) ([]byte, error) {
-	days, rest, err := p.order.day(text)
+func (p *momentParser) moment(in *input, dst, text []byte) ([]byte, error) {
+	days, rest, err := p.order.day(in, text)
 	if err != nil {
 		return p.infinity(dst, text, err)
 	}
@@ -264,7 +264,7 @@ func Present(kind Kind) int64 {
 
 // ParseDay reads a date as a Builder does, and counts it from 1970-01-01.
 func ParseDay(text string) (int64, error) {
-	day, rest, err := dateOrder{}.day([]byte(text))
+	day, rest, err := dateOrder{}.day(&input{}, []byte(text))
 	if err == nil && len(rest) > 0 {
 		err = errNotDate
 	}

@@ -1,6 +1,7 @@
 package schema
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -34,6 +35,7 @@ type want struct {
 }
 
 type member struct {
+	name     string
 	spelling string // with its quotes and colon
 	inputs   []match
 	below    []*level
@@ -106,6 +108,16 @@ func (r *ObjectReader) Has(input int) bool { return r.values[input] != nil }
 
 // Seen tells whether any object that was built held an input.
 func (r *ObjectReader) Seen(input int) bool { return r.ever[input] }
+
+// Fields names the members that the objects so far have had at their top.
+func (r *ObjectReader) Fields() []string {
+	names := make([]string, len(r.root.recent))
+	for i, m := range r.root.recent {
+		names[i] = m.name
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
 
 // Build sets the inputs that the scanned object holds.
 func (r *ObjectReader) Build() {
@@ -197,7 +209,7 @@ func (l *level) member(text []byte, at, n int) (*member, int, error) {
 	}
 	name, _ := jsonscan.Unescape(nil, escaped) // a name with half a surrogate pair matches no input
 	m := l.resolve(string(name))
-	if m.spelling = string(text[at:end]); len(l.recent) < maxRecent {
+	if m.name, m.spelling = string(name), string(text[at:end]); len(l.recent) < maxRecent {
 		l.recent = append(l.recent, *m)
 	}
 	return m, end, nil

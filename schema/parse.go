@@ -17,6 +17,8 @@ type input struct {
 	digits []byte
 
 	sawDecimalComma, sawDoubtfulPoint bool // so far in this file
+	column                            int
+	dayFirst                          map[int]bool // by column, of the dates so far in this file that could show it
 }
 
 // parseFunc appends the value that text stands for. Its error continues a sentence

@@ -16,6 +16,7 @@ type Scalar struct {
 	// Scale counts the digits after the point: of a decimal, or of the seconds in a time, timestamp or datetime.
 	Scale int
 	Long  int64   // a boolean, an integer, a date, a time of any kind, or a decimal that has no Bytes
+	Nanos int64   // of a time whose Scale is 6 or less, past its microsecond
 	Float float64 // a float or a double
 	// Bytes is text, bytes, a uuid as text or as 16 bytes, or a decimal in two's complement with its big end first.
 	Bytes []byte
@@ -64,7 +65,7 @@ func (s *Scalar) appendValue(dst []byte) (_ []byte, nanos int64, err error) {
 }
 
 func (s *Scalar) micros() (micros, nanos int64, err error) {
-	switch micros = s.Long; {
+	switch micros, nanos = s.Long, s.Nanos; {
 	case s.Scale > 6:
 		if micros, nanos = micros/1000, micros%1000; nanos < 0 {
 			micros, nanos = micros-1, nanos+1000

@@ -1,11 +1,10 @@
 package files
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
-	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -19,12 +18,12 @@ import (
 
 // glob is a stream's `from`: which files are its own, and what their paths say of their rows.
 type glob struct {
-	folder, pattern string
-	base            string         // the part of the pattern that has no wildcards
-	placeholders    *regexp.Regexp // or nil
-	names           []string       // of the placeholders, in order
-	rules           *schema.Rules
-	inputs          map[string][]int // by folded source
+	pattern      string
+	base         string         // the part of the pattern that has no wildcards
+	placeholders *regexp.Regexp // or nil
+	names        []string       // of the placeholders, in order
+	rules        *schema.Rules
+	inputs       map[string][]int // by folded source
 }
 
 var (
@@ -32,8 +31,8 @@ var (
 	globToken   = regexp.MustCompile(`\*\*/|\*+|\?|\{[^{}]*\}|\[[^\]]*\]|\\?.`)
 )
 
-func newGlob(folder, from string, rules *schema.Rules) (*glob, error) {
-	g := &glob{folder: folder, rules: rules, pattern: path.Clean(placeholder.ReplaceAllString(from, "*")), inputs: map[string][]int{}}
+func newGlob(from string, rules *schema.Rules) (*glob, error) {
+	g := &glob{rules: rules, pattern: path.Clean(placeholder.ReplaceAllString(from, "*")), inputs: map[string][]int{}}
 	if !doublestar.ValidatePattern(g.pattern) {
 		return nil, errors.New("this is not a glob; it may hold *, **, ?, [a-z], {this,that} and {column}")
 	}
@@ -77,10 +76,6 @@ type sighting struct {
 	stamp stamp
 }
 
-func (g *glob) locate(listed string) string { return connector.InFolder(g.folder, listed) }
-
-var errNoFolder = errors.New("there is no folder")
-
 // checkPrivacy refuses a path that holds a value which must be hashed, since paths are stored and shown.
 func (g *glob) checkPrivacy(listed string) error {
 	if !g.rules.Private {
@@ -96,35 +91,23 @@ func (g *glob) checkPrivacy(listed string) error {
 }
 
 // list finds the stream's files, in the order of their names.
-func (g *glob) list() ([]sighting, error) {
-	if info, err := os.Stat(g.folder); err != nil || !info.IsDir() {
-		return nil, connector.Fatalf(connector.BadSetting, "%w %s", errNoFolder, g.folder).Hint("Create it, or mend `source.path`, which starts from the pipeline file's folder.")
-	}
+func (g *glob) list(ctx context.Context, s store) ([]sighting, error) {
 	_, pattern := doublestar.SplitPattern(g.pattern)
-	var listed []sighting
-	err := doublestar.GlobWalk(os.DirFS(g.locate(g.base)), pattern, func(name string, _ fs.DirEntry) error {
-		if isScratch(name, pattern) {
-			return nil
+	listed, err := s.list(ctx, g.base, pattern)
+	for _, seen := range listed {
+		if err == nil {
+			err = g.checkPrivacy(seen.path)
 		}
-		seen := sighting{path: path.Join(g.base, name)}
-		var regular bool
-		var err error
-		if seen.stamp, regular, err = stampOf(g.locate(seen.path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			seen.stamp.Size, regular = 1, true // opening it fails too, which refuses it alone
-		}
-		if regular {
-			listed = append(listed, seen)
-		}
-		return g.checkPrivacy(seen.path)
-	}, doublestar.WithFailOnIOErrors())
+	}
 	slices.SortFunc(listed, func(a, b sighting) int { return strings.Compare(a.path, b.path) })
 	return slices.CompactFunc(listed, func(a, b sighting) bool { return a.path == b.path }), err
 }
 
 // isScratch tells the files and folders that editors, rsync and Spark use while they work, unless the pattern names such.
 func isScratch(name, pattern string) bool {
+	has := func(path, mark string) bool { return strings.HasPrefix(path, mark[1:]) || strings.Contains(path, mark) }
 	for _, mark := range []string{"/.", "/~$", "/_temporary/"} {
-		if strings.Contains("/"+name, mark) && !strings.Contains("/"+pattern, mark) {
+		if has(name, mark) && !has(pattern, mark) {
 			return true
 		}
 	}

@@ -2,6 +2,7 @@ package files
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"math"
@@ -17,11 +18,15 @@ import (
 type follower struct {
 	*stream
 	*catalog
+	ctx    context.Context
+	store  store
 	settle time.Duration
 	out    connector.Output
 
 	firstSeen map[string]timedStamp // of files that are dated in the future
 	refused   map[string]stamp      // so that they are left alone until they change
+	unmarked  map[string]bool       // those that the user knows to be waiting for their marker
+	bookmarks map[uint32]*bookmark  // by rank
 	warned    bool                  // of fields that no row has
 }
 
@@ -40,7 +45,7 @@ type pass struct {
 	joint    uint32             // the lowest rank in the joint read, or 0 if there is none
 	keysLeft bool               // a rewritten file may have lost keys, which any other file may hold
 	covered  map[uint32]bool    // the files that the pass has read from their start, or must not read
-	deferred []offsets.Position // those of rewritten files, which stand only once the read has settled
+	deferred []offsets.Position // those of rewritten and of complete files, which stand only once the read has settled
 
 	rereading bool
 
@@ -56,9 +61,14 @@ func (f *follower) newPass(listed []sighting) *pass {
 	return p
 }
 
+func (f *follower) list() ([]sighting, error) {
+	listed, err := f.glob.list(f.ctx, f.store)
+	return slices.DeleteFunc(listed, func(seen sighting) bool { return f.marker.is(seen.path) }), err
+}
+
 // reread reads all files again, as one read.
 func (f *follower) reread() error {
-	listed, err := f.glob.list()
+	listed, err := f.list()
 	if err != nil {
 		return err
 	}
@@ -113,7 +123,7 @@ func (p *pass) due(seen sighting) bool {
 	case known == nil:
 		return true
 	}
-	return !known.Done || known.Refused || !known.Reliable || known.Stamp != seen.stamp || p.rulesChanged(known) ||
+	return !known.Done || known.Refused || !known.Reliable && !p.trusts(known) || known.Stamp != seen.stamp || p.rulesChanged(known) ||
 		known.Growing && time.Now().After(p.settlesAt(seen))
 }
 
@@ -122,92 +132,26 @@ func (p *pass) rulesChanged(known *file) bool {
 	return known.RejectedUnder != "" && known.RejectedUnder != p.reading
 }
 
-// promoteCopies makes a copy the file itself once the original has gone, as if that had been renamed.
-func (p *pass) promoteCopies() error {
-	for _, known := range p.files {
-		if _, present := p.present[known.path]; !known.Copy || !present || p.whole[known.id()] == nil {
-			continue
-		}
-		original := p.whole[known.id()]
-		if _, stays := p.present[original.path]; !stays {
-			if err := p.out.Advance(p.move(original, known.path)...); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// followRenames moves each file that has left its path to the new path that has its content, so that it keeps its rank.
-func (p *pass) followRenames(listed []sighting) error {
-	byInode, unfinished, anyLeft := map[uint64]*file{}, []*file(nil), false
-	for _, known := range p.files {
-		now, present := p.present[known.path]
-		if known.Offset == 0 || present && now.Inode == known.Stamp.Inode {
-			continue
-		}
-		if byInode[known.Stamp.Inode], anyLeft = known, true; !present && !known.Done {
-			unfinished = append(unfinished, known)
-		}
-	}
-	for _, seen := range listed {
-		there := p.byPath[seen.path]
-		if !anyLeft || there != nil && (there.Offset == 0 || there.Stamp.Inode == seen.stamp.Inode) {
-			continue
-		}
-		moved, err := p.origin(seen, append([]*file{byInode[seen.stamp.Inode]}, unfinished...))
-		if err != nil || moved == nil || moved == there { // a file that cannot be read is refused when its turn comes
-			continue
-		}
-		delete(byInode, moved.Stamp.Inode)
-		unfinished = slices.DeleteFunc(unfinished, func(f *file) bool { return f == moved })
-		if err := p.out.Advance(p.move(moved, seen.path)...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// origin finds the known file that a new path holds: one of the likely ones, perhaps grown, or any missing one, unchanged.
-func (p *pass) origin(seen sighting, likely []*file) (*file, error) {
-	for _, known := range likely {
-		if known == nil || known.Values != p.glob.identity(seen.path) {
-			continue
-		}
-		opened, err := p.open(seen, true)
-		if err != nil {
-			return nil, err
-		}
-		same := opened.Reaches(known.Mark)
-		if opened.close(); same {
-			return known, nil
-		}
-	}
-	whole, _, err := p.identify(seen, true)
-	if holder := p.whole[whole.id()]; holder != nil {
-		if _, present := p.present[holder.path]; !present {
-			return holder, err
-		}
-	}
-	return nil, err
-}
-
 // visit decides what a file's change is, and reads what that calls for.
 func (p *pass) visit(seen sighting) error {
-	known := p.byPath[seen.path]
-	if known == nil {
-		known = p.add(seen.path)
-		if err := p.out.Advance(p.change(known, *known)...); err != nil {
+	settles := p.settlesAt(seen)
+	v := &visit{pass: p, sighting: seen, file: p.byPath[seen.path], started: time.Now()}
+	v.final = !v.started.Before(settles)
+	if v.file == nil {
+		v.file = p.add(seen.path)
+		if err := p.out.Advance(p.change(v.file, *v.file)...); err != nil {
 			return err
 		}
 	}
-	v := &visit{pass: p, sighting: seen, file: known, started: time.Now()}
-	v.final = !v.started.Before(p.settlesAt(seen))
-	err := v.examine()
+	if ready, err := v.consultMarker(); !ready {
+		p.out.Expect(p.Name, -seen.stamp.Size)
+		return err
+	}
+	known, err := v.file, v.examine()
 	switch {
 	case errors.Is(err, format.ErrUnfinished):
 		p.waiting[seen.path], p.covered[known.rank] = true, p.covered[known.rank] || !v.sound
-		p.settled = slices.MaxFunc([]time.Time{p.settled, p.settlesAt(seen)}, time.Time.Compare)
+		p.settled = slices.MaxFunc([]time.Time{p.settled, settles}, time.Time.Compare)
 	case errors.Is(err, fs.ErrNotExist):
 		delete(p.present, seen.path)
 	case err != nil:
@@ -216,7 +160,13 @@ func (p *pass) visit(seen sighting) error {
 	if p.out.Expect(p.Name, v.reported-seen.stamp.Size); p.joint != 0 {
 		return nil
 	}
-	return p.out.Settle(p.Name)
+	return p.settleRead()
+}
+
+func (p *pass) settleRead() error {
+	positions := p.deferred
+	p.deferred = nil
+	return p.out.Settle(p.Name, positions...)
 }
 
 // settlesAt is when a file will count as finished if it does not change again.
@@ -239,8 +189,11 @@ func (p *pass) finishJoint() error {
 	contested := p.out.Holding(p.Name)
 	for _, known := range p.files {
 		now, present := p.present[known.path]
-		needed := p.rereading || !p.Rules.ByContent && (p.keysLeft || contested && known.rank > p.joint)
-		if !needed || !present || now != known.Stamp || !known.hasRows() || known.Refused || p.covered[known.rank] {
+		needed := !p.Rules.ByContent && (p.keysLeft || contested && known.rank > p.joint)
+		if p.complete.IsSet() { // where each file is the whole table, only the highest is ever read
+			needed = !p.complete.Table && (p.keysLeft || known.rank > p.joint)
+		}
+		if !needed && !p.rereading || !present || now != known.Stamp || !known.hasRows() || known.Refused || p.covered[known.rank] {
 			continue
 		}
 		p.out.Expect(p.Name, now.Size)
@@ -249,7 +202,7 @@ func (p *pass) finishJoint() error {
 			return err
 		}
 	}
-	return p.out.Settle(p.Name, p.deferred...)
+	return p.settleRead()
 }
 
 // forgiveMissing clears the refusal of files that have been taken away.

@@ -1,4 +1,4 @@
-// Package files is the source that follows CSV and JSON files in a folder.
+// Package files is the source that follows files in a folder or a bucket.
 package files
 
 import (
@@ -11,32 +11,42 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/connector/bucket"
 	"github.com/pawl/pawl/connector/format"
 	"github.com/pawl/pawl/schema"
 )
 
 // Driver is `type: files`.
-var Driver = connector.Driver{Name: "files", NewSource: newSource}
+var Driver = connector.Driver{Name: "files", NewSource: newSource, Propose: propose}
 
 type settings struct {
-	Path string `yaml:"path"`
+	Path            string `yaml:"path"`
+	bucket.Settings `yaml:",inline"`
 	// Settle is how long a file has to stay unchanged to count as finished.
 	Settle time.Duration `yaml:"settle"`
 	// Every is the time between two looks at the folder.
 	Every time.Duration `yaml:"every"`
 }
 
+type streamSettings struct {
+	Sheet string `yaml:"sheet,literal"`
+	Ready string `yaml:"ready"`
+}
+
 type source struct {
 	settings
+	store   store
 	streams []*stream
 }
 
 type stream struct {
 	connector.Stream
-	glob    *glob
-	options format.Options
-	where   func(path ...string) string
-	reading string // changes with any setting that decides which rows are valid
+	glob     *glob
+	options  format.Options
+	marker   marker
+	complete connector.Scope
+	where    func(path ...string) string
+	reading  string // changes with any setting that decides which rows are valid
 }
 
 func newSource(config connector.Config, entries []connector.Entry) (connector.Source, error) {
@@ -44,7 +54,16 @@ func newSource(config connector.Config, entries []connector.Entry) (connector.So
 	if err := config.Settings.Decode(&s.settings); err != nil {
 		return nil, err
 	}
-	s.Path = connector.InFolder(config.Folder, s.Path)
+	objects, err := s.Open(s.Path, config.Settings)
+	if err != nil {
+		return nil, err
+	}
+	if s.store = folder(connector.InFolder(config.Folder, s.Path)); objects != nil {
+		s.store, s.Settle, s.Every = prefix{objects}, 0, 10*time.Second // an object appears whole, and each look is paid for
+		if err := config.Settings.Decode(&s.settings); err != nil {
+			return nil, err
+		}
+	}
 	for _, entry := range entries {
 		stream, err := s.newStream(entry)
 		if err != nil {
@@ -56,7 +75,7 @@ func newSource(config connector.Config, entries []connector.Entry) (connector.So
 }
 
 func (s *source) newStream(entry connector.Entry) (*stream, error) {
-	st := &stream{Stream: connector.Stream{Name: entry.Name, Entry: entry.Name}, where: entry.Settings.Where}
+	st := &stream{Stream: connector.Stream{Name: entry.Name, Entry: entry.Name}, where: entry.Settings.Where, complete: entry.Complete}
 	err := entry.Settings.Decode(&st.options)
 	if err == nil {
 		err = st.options.Check(entry.Settings)
@@ -64,13 +83,21 @@ func (s *source) newStream(entry connector.Entry) (*stream, error) {
 	if err != nil {
 		return nil, err
 	}
+	var own streamSettings
+	if err := entry.Settings.Decode(&own); err != nil {
+		return nil, err
+	}
+	st.options.Sheet, st.marker = own.Sheet, marker(own.Ready)
+	if err := st.marker.check(); err != nil {
+		return nil, entry.Settings.Blame(err, "ready")
+	}
 	if entry.From == "" {
 		return nil, entry.Settings.Blame(errors.New("say which files to read, as in `from: orders-*.csv`"), "from")
 	}
 	if st.Rules, err = schema.Compile(entry.Spec); err != nil {
 		return nil, entry.Settings.Blame(err)
 	}
-	if st.glob, err = newGlob(s.Path, entry.From, st.Rules); err != nil {
+	if st.glob, err = newGlob(entry.From, st.Rules); err != nil {
 		return nil, entry.Settings.Blame(err, "from")
 	}
 	st.reading = fmt.Sprintf("%016x", xxh3.HashString(fmt.Sprint(st.Rules.Digest(), st.options)))
@@ -89,26 +116,35 @@ func (s *source) Describe(context.Context) ([]connector.Task, error) {
 // maxWaits is how often a single run waits for files that are being written, before it leaves them to the next.
 const maxWaits = 3
 
+// Between two looks lies this many times as long as the last one took, up to a limit.
+const (
+	restPerLook = 200
+	longestRest = 2 * time.Minute
+)
+
 func (s *source) Read(ctx context.Context, request connector.Request, out connector.Output) error {
 	at := slices.IndexFunc(s.streams, func(st *stream) bool { return st.Name == request.Task.Name })
 	known, err := loadCatalog(request.Task.Name, request.Positions)
 	if err != nil {
 		return err
 	}
-	f := &follower{stream: s.streams[at], settle: s.Settle, catalog: known, out: out, firstSeen: map[string]timedStamp{}, refused: map[string]stamp{}}
+	f := &follower{
+		ctx: ctx, stream: s.streams[at], store: s.store, settle: s.Settle, catalog: known, out: out,
+		firstSeen: map[string]timedStamp{}, refused: map[string]stamp{}, unmarked: map[string]bool{}, bookmarks: map[uint32]*bookmark{},
+	}
 	var waiting map[string]bool
 	for round := 0; ; round++ {
 		started := time.Now()
-		listed, err := f.glob.list()
+		listed, err := f.list()
 		if errors.Is(err, errNoFolder) && len(request.Positions)+round > 0 && request.Follow { // it was there, so it may be a mount that comes back
-			return fmt.Errorf("%w %s", errNoFolder, f.glob.folder)
+			return fmt.Errorf("%w %s", errNoFolder, s.store)
 		} else if err != nil {
 			return err
 		}
 		// A large folder is looked at less often, so that doing so takes little of the machine.
-		pause := max(s.Every, min(100*time.Since(started), time.Minute))
+		pause := max(s.Every, min(restPerLook*time.Since(started), longestRest))
 		if round == 0 && len(listed) == 0 && len(request.Positions) == 0 {
-			out.Warn(f.Name, fmt.Sprintf("no file matches %s in %s", f.glob.pattern, f.glob.folder))
+			out.Warn(f.Name, fmt.Sprintf("no file matches %s in %s", f.glob.pattern, s.store))
 		}
 		var settled time.Time
 		if waiting, settled, err = f.scan(listed, waiting); err != nil {

@@ -1,17 +1,13 @@
 package files
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"math"
-	"os"
 	"strings"
 	"time"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/format"
@@ -25,79 +21,25 @@ type visit struct {
 	started    time.Time
 	final      bool  // the file has settled
 	sound      bool  // it still starts with what was read of it
+	trusting   bool  // that it is, by a bookmark
 	handedOver bool  // some of its rows have been
 	reported   int64 // to the progress display
 }
 
-// opened is a file's content as it was when it was listed, whatever has been appended since.
-type opened struct {
-	*format.Input
-	file   *os.File
-	stored *io.LimitedReader
-}
-
-func (f *follower) open(seen sighting, final bool) (*opened, error) {
-	return f.openUpTo(seen, final, math.MaxInt64)
-}
-
-func (f *follower) openUpTo(seen sighting, final bool, offset int64) (*opened, error) {
-	file, err := os.Open(f.glob.locate(seen.path))
-	if err != nil {
-		return nil, err
-	}
-	stored := &io.LimitedReader{R: file, N: seen.stamp.Size}
-	text, err := f.options.Text(stored)
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return &opened{format.NewInput(io.LimitReader(text, offset), final), file, stored}, nil
-}
-
-func (o *opened) close() {
-	o.Close()
-	_ = o.file.Close() // it was only read
-}
-
-// head hashes the first two lines, or 256 bytes. Whole is false if there is not that much yet.
-func (o *opened) head() (hash string, whole bool) {
-	const size = 256
-	start := o.Peek(size)
-	lines := bytes.SplitAfterN(start, []byte{'\n'}, 3)
-	if whole = len(start) == size || len(lines) == 3; len(lines) == 3 {
-		start = start[:len(start)-len(lines[2])]
-	}
-	return fmt.Sprintf("%016x", xxh3.Hash(start)), whole
-}
-
-// identify hashes a whole file if it could be, or could become, a copy of one that was read.
-func (f *follower) identify(seen sighting, final bool) (whole content, suspect bool, err error) {
-	if len(f.heads) == 0 {
-		return whole, false, nil
-	}
-	o, err := f.open(seen, final)
-	if err != nil {
-		return whole, false, err
-	}
-	defer o.close()
-	head, known := o.head()
-	if !f.heads[head] {
-		return whole, !known, o.Err()
-	}
-	o.Skip(math.MaxInt64)
-	return content{Mark: o.Mark(), Head: head, Values: f.glob.identity(seen.path)}, true, o.Err()
-}
-
 // examine finds out how the file has changed, and reads that. ErrUnfinished means that it has to settle.
 func (v *visit) examine() error {
-	if !v.file.hasRows() {
+	switch {
+	case v.complete.IsSet() && !v.final:
+		return format.ErrUnfinished
+	case !v.file.hasRows():
 		return v.examineNew()
 	}
-	rest, err := v.open(v.sighting, v.final)
+	rest, err := v.reach()
 	if err != nil {
 		return v.unreadable(err)
 	}
 	defer rest.close()
-	v.sound = v.file.Values == v.glob.identity(v.path) && rest.Reaches(v.file.Mark)
+	defer v.keepBookmark(rest)
 	grown := len(rest.Peek(1)) > 0
 	if v.file.Done && v.file.Open && grown {
 		v.sound = false
@@ -107,7 +49,8 @@ func (v *visit) examine() error {
 		return v.unreadable(rest.Err())
 	case !v.sound && !v.final: // half of a rewrite would look like a file that has lost its other half
 		return format.ErrUnfinished
-	case !v.sound || v.file.Spoiled || v.rulesChanged(v.file) || v.Rules.ByContent && (grown || !v.file.Done): // equal rows are counted from the top
+	case !v.sound || v.file.Spoiled || v.rulesChanged(v.file) || (v.Rules.ByContent || v.complete.IsSet()) && (grown || !v.file.Done):
+		// Equal rows are counted from the top, and only a whole read shows what is absent.
 		return v.read(connector.Again, nil)
 	case grown || !v.file.Done:
 		return v.read(connector.Onward, rest)
@@ -118,6 +61,9 @@ func (v *visit) examine() error {
 }
 
 func (v *visit) examineNew() error {
+	if v.complete.IsSet() { // a copy counts: it says that things are again as they were
+		return v.read(connector.First, nil)
+	}
 	whole, suspect, err := v.identify(v.sighting, v.final)
 	switch _, known := v.whole[whole.id()]; {
 	case err != nil:
@@ -133,12 +79,13 @@ func (v *visit) examineNew() error {
 }
 
 func (v *visit) stamped(next file) file {
-	next.Stamp, next.Reliable, next.Refused, next.Growing = v.stamp, v.stamp.reliable(v.started), false, next.Growing && !v.final
+	next.Stamp, next.Reliable, next.Refused, next.Growing = v.stamp, v.stamp.reliable(v.started) && !v.trusting, false, next.Growing && !v.final
 	return next
 }
 
 func (v *visit) begin(reading connector.Reading) (connector.Writer, error) {
-	return v.out.Begin(connector.Unit{Stream: v.Name, Name: v.path, Rank: v.file.rank, Reading: reading, Reread: v.rereading})
+	whole := v.complete.IsSet() && reading != connector.Onward
+	return v.out.Begin(connector.Unit{Stream: v.Name, Name: v.path, Rank: v.file.rank, Reading: reading, Whole: whole, Reread: v.rereading})
 }
 
 // skip records a file that has no rows to read.
@@ -152,7 +99,9 @@ func (v *visit) skip(next file, outcome connector.Outcome) error {
 }
 
 func (v *visit) unreadable(cause error) error {
-	if errors.Is(cause, fs.ErrNotExist) {
+	if outage, ok := errors.AsType[*format.Outage](cause); ok {
+		return outage.Cause
+	} else if errors.Is(cause, fs.ErrNotExist) {
 		return cause
 	}
 	w, err := v.begin(connector.Onward)
@@ -170,7 +119,8 @@ func (v *visit) refuse(w connector.Writer, cause error) error {
 		return format.ErrUnfinished
 	}
 	if !ok {
-		refused = &connector.Refused{Reason: "cannot be read: " + cause.Error(), Next: "Mend it or send it again, and it is read again."}
+		reason := strings.Replace(cause.Error(), io.ErrUnexpectedEOF.Error(), "it is cut off", 1)
+		refused = &connector.Refused{Reason: "cannot be read: " + reason, Next: "Mend it or send it again, and it is read again."}
 	}
 	w.Refuse(refused)
 	next := *v.file
@@ -184,18 +134,22 @@ func (v *visit) read(reading connector.Reading, rest *opened) error {
 	if reading == connector.Witness {
 		limit = v.file.Offset
 	}
-	in, err := v.openUpTo(v.sighting, v.final && (reading != connector.Witness || v.file.Done), limit)
+	in, err := v.openPart(v.sighting, v.final && (reading != connector.Witness || v.file.Done), 0, limit)
 	if err != nil {
 		return v.unreadable(err)
 	}
 	defer in.close()
+	v.trusting = v.trusting && rest != nil
+	next := v.stamped(file{rank: v.file.rank, path: v.path})
+	next.Values = v.glob.identity(v.path)
+	next.Head, _ = in.head()
+	if v.complete.Table && v.file.rank < v.top && reading != connector.Witness {
+		return v.passOver(in, next)
+	}
 	w, err := v.begin(reading)
 	if err != nil {
 		return err
 	}
-	next := v.stamped(file{rank: v.file.rank, path: v.path})
-	next.Values = v.glob.identity(v.path)
-	next.Head, _ = in.head()
 	rows, err := format.Open(v.path, in.Input, v.options, format.Target{
 		Builder: w.Row(), Given: v.glob.values(v.path), Lenient: reading == connector.Witness, Where: v.where,
 	})
@@ -213,8 +167,20 @@ func (v *visit) read(reading connector.Reading, rest *opened) error {
 	return v.copyRows(reading, rows, in, w, next)
 }
 
+// passOver records a file that holds the whole table, as a later one has since.
+func (v *visit) passOver(in *opened, next file) error {
+	if in.Skip(math.MaxInt64); in.Err() != nil {
+		return v.unreadable(in.Err())
+	}
+	v.out.Warn(v.Name, v.path+" changes nothing, since a later file holds the whole table\n  To make it count, send it under a new name.")
+	next.Mark, next.Done = in.Mark(), true
+	return v.skip(next, connector.Partial)
+}
+
 func (v *visit) refuseOrPass(w connector.Writer, reading connector.Reading, cause error) error {
-	if reading != connector.Witness {
+	if outage, ok := errors.AsType[*format.Outage](cause); ok {
+		return outage.Cause
+	} else if reading != connector.Witness {
 		return v.refuse(w, cause)
 	}
 	w.Refuse(&connector.Refused{Reason: cause.Error()}) // it was read under earlier settings, and what it gave stands
@@ -230,7 +196,7 @@ func (v *visit) copyRows(reading connector.Reading, rows format.Reader, in *open
 				next.RejectedUnder = v.reading
 			}
 		}
-		if changed := v.checkUnchanged(in); changed != nil {
+		if changed := in.unchanged(); changed != nil {
 			return changed
 		}
 		if err != nil {
@@ -251,7 +217,7 @@ func (v *visit) copyRows(reading connector.Reading, rows format.Reader, in *open
 			return err
 		}
 		v.handedOver = true
-		consumed := v.stamp.Size - in.stored.N
+		consumed := v.stamp.Size - in.unread.N
 		w.Consumed(consumed - v.reported)
 		v.reported = consumed
 	}
@@ -259,15 +225,18 @@ func (v *visit) copyRows(reading connector.Reading, rows format.Reader, in *open
 		v.warned = true
 		v.out.Warn(v.Name, fmt.Sprintf("no row of %s has %s; if the field has another name, set the column's `from`", v.path, strings.Join(absent, " or ")))
 	}
-	if !next.Done && reading != connector.Witness {
-		return format.ErrUnfinished
+	if reading == connector.Witness {
+		return nil
 	}
-	return nil
+	if err := v.out.Shows(v.Name, rows.Fields()); err != nil || next.Done {
+		return err
+	}
+	return format.ErrUnfinished
 }
 
 // advance hands over the rows so far, and moves the file's position if they alone justify that.
 func (v *visit) advance(reading connector.Reading, next file, more bool) error {
-	if reading == connector.First || reading == connector.Onward {
+	if (reading == connector.First || reading == connector.Onward) && !v.complete.IsSet() {
 		err := v.out.Advance(v.positions(v.file, next)...)
 		if err == nil {
 			v.change(v.file, next)
@@ -277,16 +246,7 @@ func (v *visit) advance(reading connector.Reading, next file, more bool) error {
 	if err := v.out.Advance(); err != nil || more || reading == connector.Witness {
 		return err
 	}
-	v.keysLeft = v.keysLeft || next.Keys != v.file.Keys || v.file.Spoiled
+	v.keysLeft = v.keysLeft || reading == connector.Again && (next.Keys != v.file.Keys || v.file.Spoiled)
 	v.deferred = append(v.deferred, v.change(v.file, next)...)
 	return nil
-}
-
-// checkUnchanged fails, and so has the task start again, if the file was overwritten while it was being read.
-func (v *visit) checkUnchanged(in *opened) error {
-	info, err := in.file.Stat()
-	if err == nil && info.Size() <= v.stamp.Size && (info.Size() < v.stamp.Size || info.ModTime().UnixNano() != v.stamp.Modified) {
-		return fmt.Errorf("%s changed while it was being read", v.path)
-	}
-	return err
 }

@@ -121,6 +121,7 @@ type csvReader struct {
 	Target
 	in      *Input
 	header  []byte
+	names   []string
 	width   int
 	sources []int  // for each input its field, or -1
 	shown   []bool // for each field, whether a reject may hold it
@@ -139,6 +140,7 @@ type csvReader struct {
 func (r *csvReader) Continue(in *Input) { r.in = in }
 func (r *csvReader) Closed() bool       { return r.closed }
 func (r *csvReader) Finished() bool     { return r.in.spent() }
+func (r *csvReader) Fields() []string   { return r.names }
 func (r *csvReader) Absent() []string   { return nil }
 
 func (r *csvReader) Origin() connector.Origin { return connector.Origin{Line: r.line, Raw: r.raw} }
@@ -154,6 +156,8 @@ func (r *csvReader) Next() (bool, error) {
 			r.Builder.Fail("", fault)
 		case r.blank() || bytes.Equal(r.record, r.header): // files that were joined repeat their header
 			continue
+		case len(r.fields) > maxFields:
+			r.Builder.Fail("", fmt.Sprintf("the row has more than %d fields, which is Pawl's limit", maxFields))
 		case len(r.fields) != r.width:
 			r.Builder.Fail("", fmt.Sprintf("the row has %d fields and the header has %d; a value that holds %q needs quotes around it", len(r.fields), r.width, r.delimiter))
 		default:

@@ -1,4 +1,4 @@
-// Package format reads rows from CSV and JSON, for any source that has such text.
+// Package format reads rows from CSV, JSON, Parquet, Avro and Excel, for any source that has such content.
 package format
 
 import (
@@ -10,21 +10,24 @@ import (
 	"path"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/connector/format/parquet"
+	"github.com/pawl/pawl/connector/format/unpack"
+	"github.com/pawl/pawl/connector/format/xlsx"
 	"github.com/pawl/pawl/schema"
 )
 
-// Options are the settings of a stream that say how its text is read.
+// Options are the settings of a stream that say how its content is read.
 type Options struct {
 	Encoding  string `yaml:"encoding"`
 	Delimiter string `yaml:"delimiter,literal"`
 	Records   string `yaml:"records"` // the path of the array of rows in a JSON object
+	Sheet     string `yaml:"-"`       // of a workbook; a source that may meet one sets it
 }
 
 // Check finds mistakes in the options, which were decoded from the settings.
@@ -52,17 +55,24 @@ func (o *Options) encoding() (encoding.Encoding, error) {
 	return found, err
 }
 
-// Text turns stored bytes into their content: decompressed, and in UTF-8.
+// Text turns stored bytes into their content: decompressed, and in UTF-8 if it is text.
 func (o *Options) Text(stored io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReaderSize(stored, 512) // larger reads go around it
-	if start, _ := buffered.Peek(2); string(start) == "\x1f\x8b" {
-		unzipped, err := gzip.NewReader(bufio.NewReaderSize(buffered, 64<<10))
+	start, err := buffered.Peek(magicSize)
+	if codec := unpack.Sniff(start); codec != unpack.None {
+		unpacked, err := codec.Stream(buffered)
 		if err != nil {
 			return nil, err
 		}
-		buffered = bufio.NewReaderSize(unzipped, 512)
+		buffered = bufio.NewReaderSize(unpacked, 512)
 	}
-	if start, _ := buffered.Peek(1); o.Encoding == "" && (len(start) == 0 || start[0] < 0xef) {
+	if err == nil || errors.Is(err, io.EOF) {
+		start, err = buffered.Peek(magicSize + 1)
+	}
+	if err != nil && !errors.Is(err, io.EOF) { // Peek reports it only once
+		return nil, err
+	}
+	if _, isBinary := binaries[magicOf(start)]; isBinary || o.Encoding == "" && (len(start) == 0 || start[0] < 0xef) {
 		return buffered, nil // it can have no byte order mark
 	}
 	named, _ := o.encoding()
@@ -83,7 +93,7 @@ type Target struct {
 // Reader reads the rows of some content.
 type Reader interface {
 	// Next puts the next row, valid or not, in the builder. It returns false when there is no
-	// whole row left. Its error is a *connector.Refused, unless reading failed. Either ends the reader.
+	// whole row left. An error, which ends the reader, is a *connector.Refused or says what is wrong with the content.
 	Next() (bool, error)
 	// Origin is that of the row in the builder.
 	Origin() connector.Origin
@@ -95,22 +105,46 @@ type Reader interface {
 	Finished() bool
 	// Absent lists the inputs that no row so far has had.
 	Absent() []string
+	// Fields lists the names that the content has given its columns so far, whether or not they are read.
+	Fields() []string
 }
 
 // ErrUnfinished means that the content does not have its whole header yet.
 var ErrUnfinished = errors.New("it is still being written")
 
-// Open reads the header, if the format has one. The name's ending, or else the first character, tells the format.
+const magicSize = 4
+
+// binaries are the formats that are known by their first bytes.
+var binaries = map[string]struct {
+	open    func(*Input, Options, Target) (Reader, error)
+	columns func(*Input, Options) ([]schema.Input, error)
+}{
+	parquet.Magic: {openParquet, parquetColumns}, avroMagic: {openAvro, avroColumns}, xlsx.Magic: {openSheet, sheetColumns},
+}
+
+// magicOf is the first bytes of content, unless they start a line such as PAR1,PAR2. Parquet goes on with 0x15.
+func magicOf(start []byte) string {
+	if len(start) > magicSize && string(start[:magicSize]) == parquet.Magic && (start[magicSize] >= ' ' || start[magicSize] == '\t') {
+		return ""
+	}
+	return string(start[:min(len(start), magicSize)])
+}
+
+// Open reads the header, if the format has one. The first bytes tell a binary format. Among the
+// others the name's ending tells, or else the first character.
 func Open(name string, in *Input, options Options, target Target) (Reader, error) {
 	start := in.Peek(4 << 10)
 	if err := in.Err(); err != nil {
 		return nil, err
 	}
+	if b, found := binaries[magicOf(start)]; found {
+		return b.open(in, options, target)
+	}
 	if refused := notText(start); refused != nil {
 		return nil, refused
 	}
 	first := bytes.TrimLeft(start, " \t\r\n")
-	switch path.Ext(strings.TrimSuffix(strings.ToLower(name), ".gz")) {
+	switch path.Ext(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(name), ".gz"), ".zst")) {
 	case ".csv", ".tsv":
 	case ".json", ".jsonl", ".ndjson":
 		return openJSON(in, options, target)
@@ -122,16 +156,33 @@ func Open(name string, in *Input, options Options, target Target) (Reader, error
 	return openCSV(in, options, target)
 }
 
+// others are formats that Pawl does not read, by their first bytes.
+var others = [][2]string{
+	{"\xd0\xcf\x11\xe0", "an .xls workbook, or one with a password"}, {"ARROW1\x00", "an Arrow file"}, {"%PDF-", "a PDF"},
+	{"\xfd7zXZ", "compressed with xz"}, {"BZh91AY", "compressed with bzip2"},
+}
+
 func notText(start []byte) *connector.Refused {
-	for magic, kind := range map[string]string{"PK\x03\x04": "a zip archive or an Excel workbook", "PAR1": "a Parquet file", "Obj\x01": "an Avro file", "\x28\xb5\x2f\xfd": "compressed with zstd"} {
-		if bytes.HasPrefix(start, []byte(magic)) {
-			return &connector.Refused{Reason: "is " + kind, Next: "Save it as CSV or JSON, plain or gzipped, or narrow `from` so that it is not matched."}
+	for _, other := range others {
+		if bytes.HasPrefix(start, []byte(other[0])) {
+			return &connector.Refused{
+				Reason: "is " + other[1], Next: "Save it as CSV, JSON, Parquet, Avro or .xlsx, plain or with gzip or zstd, or narrow `from` so that it is not matched.",
+			}
 		}
+	}
+	if bytes.HasPrefix(start, []byte(parquet.EncryptedMagic)) && bytes.IndexByte(start[:min(len(start), 8)], 0) >= 0 {
+		return &connector.Refused{Reason: "is encrypted Parquet", Next: "Write it without encryption."}
 	}
 	if bytes.IndexByte(start[:min(len(start), 4)], 0) >= 0 {
 		return &connector.Refused{Reason: "is not UTF-8 text", Next: "If it is text, name its encoding on the stream, as in `encoding: utf-16le`."}
 	}
 	return nil
+}
+
+// needs tells whether content that lacks an input is refused.
+func (t Target) needs(input int) bool {
+	_, given := t.Given[input]
+	return !given && (!t.Lenient || !t.Builder.Rules().Inputs[input].Type.Nullable)
 }
 
 func (t Target) give(input int) {

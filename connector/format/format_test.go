@@ -15,12 +15,15 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/pawl/pawl/connector/format"
+	"github.com/pawl/pawl/connector/format/unpack"
 	"github.com/pawl/pawl/schema"
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
-	os.Exit(m.Run())
+	code := m.Run()
+	_ = os.RemoveAll(writtenIn)
+	os.Exit(code)
 }
 
 var rules, _ = schema.Compile(schema.Spec{Key: []string{"id"}, Inputs: []schema.Input{
@@ -30,11 +33,19 @@ var rules, _ = schema.Compile(schema.Spec{Key: []string{"id"}, Inputs: []schema.
 
 // read spells each row as line:object, and a reject or a refusal after a !. With from, it resumes there.
 func read(name, content string, options format.Options, final bool, from *format.Mark) (rows []string, mark format.Mark) {
+	return readAs(rules, name, content, options, final, from)
+}
+
+func readAs(rules *schema.Rules, name, content string, options format.Options, final bool, from *format.Mark) (rows []string, mark format.Mark) {
 	open := func() *format.Input {
-		text, _ := options.Text(iotest.HalfReader(strings.NewReader(content)))
+		text, err := options.Text(iotest.HalfReader(strings.NewReader(content)))
+		if err != nil {
+			text = iotest.ErrReader(err)
+		}
 		return format.NewInput(text, final)
 	}
 	in, builder := open(), rules.NewBuilder()
+	defer in.Close()
 	reader, err := format.Open(name, in, options, format.Target{Builder: builder, Where: func(...string) string { return "here" }})
 	if err == nil && from != nil {
 		if in = open(); !in.Reaches(*from) {
@@ -98,7 +109,9 @@ func TestBadInputIsNamedAndTheRestFlows(t *testing.T) {
 		{"a.csv", "1,a\n", format.Options{}, []string{"!has no header"}},
 		{"a.csv", "id,id,customer.full_name\n", format.Options{}, []string{`!has column "id" twice`}},
 		{"a.csv", header + "1,caf\xe9\n", format.Options{Encoding: "latin1"}, []string{`2:{"id":1,"name":"café"}`}},
-		{"a.csv", "PK\x03\x04", format.Options{}, []string{"!is a zip archive"}},
+		{"a.csv", "PK\x03\x04", format.Options{}, []string{"!it is a zip archive"}},
+		{"a.csv", "\xd0\xcf\x11\xe0", format.Options{}, []string{"!is an .xls workbook"}},
+		{"a.csv", "PAR1," + header + "x,1,a\n", format.Options{}, []string{`2:{"id":1`}},
 		{"a.jsonl", "{\"id\":1\n[1]\n{\"id\":2} x\n{\"id\":3,\"id\":4}\n{\"id\":5}\n", format.Options{}, []string{"1:!the JSON is cut off", "2:!it is not a JSON object", "3:!not valid JSON", "4:!id: the object has this field twice", `5:{"id":5`}},
 		{"a.jsonl", `{"id":"x","ssn":"123"}`, format.Options{}, []string{`1:!id: "x" is not a number <{"id":"x"}>`}},
 		{"a.jsonl", `{"id":1,"x":` + strings.Repeat("[", 1e5) + "\n", format.Options{}, []string{"1:!the JSON is nested more than"}},
@@ -182,7 +195,7 @@ func FuzzEveryByteIsAccountedFor(f *testing.F) {
 	f.Add(`[{"id":1},{]`, "a.json")
 	f.Add("{\n\"id\":1}}", "a.json")
 	f.Fuzz(func(t *testing.T, content, name string) {
-		if len(content) == 0 || content[0] >= 0xef || content[0] == 0x1f {
+		if len(content) == 0 || content[0] >= 0xef || unpack.Sniff([]byte(content[:min(4, len(content))])) != unpack.None {
 			return // offsets count decoded bytes
 		}
 		rows, mark := read(name, content, format.Options{}, true, nil)

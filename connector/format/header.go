@@ -29,6 +29,8 @@ type candidate struct {
 	twice      int // an input that is there twice, or -1
 }
 
+func (c candidate) fits() bool { return c.missing < 0 && c.found > 0 }
+
 // openCSV finds the header: the first line that, under some delimiter, names every declared column.
 func openCSV(in *Input, options Options, target Target) (Reader, error) {
 	r := &csvReader{splitter: splitter{newline: '\n'}, Target: target, in: in}
@@ -36,19 +38,15 @@ func openCSV(in *Input, options Options, target Target) (Reader, error) {
 	if best.missing >= 0 && !in.ended {
 		best = r.findHeader(in.Peek(headerBytes), options)
 	}
-	inputs := target.Builder.Rules().Inputs
 	switch {
 	case in.Err() != nil:
 		return nil, in.Err()
 	case best.missing >= 0 && in.ended && !in.final && best.found == 0:
 		return nil, ErrUnfinished
-	case best.missing >= 0:
-		return nil, r.lacks(best, inputs[best.missing])
-	case best.twice >= 0:
-		return nil, &connector.Refused{
-			Reason: fmt.Sprintf("has column %q twice in its header", inputs[best.twice].Source()), Next: "Rename or remove one of the two.",
-		}
+	case best.missing >= 0 || best.twice >= 0:
+		return nil, target.fault(best)
 	}
+	r.names = best.names
 	r.delimiter, r.sources, r.width, r.raw = best.delimiter, best.sources, len(best.names), r.rawText
 	in.consume(best.start, r.newline)
 	r.take(best.end - best.start)
@@ -82,8 +80,12 @@ func (r *csvReader) findHeader(top []byte, options Options) candidate {
 			if outcome != whole {
 				continue
 			}
-			c := r.match(r.fields)
-			if c.delimiter, c.start, c.end = r.delimiter, start, start+size; c.missing < 0 && c.found > 0 {
+			names := make([]string, len(r.fields))
+			for i, f := range r.fields {
+				names[i] = strings.TrimSpace(string(f.text))
+			}
+			c := r.match(names)
+			if c.delimiter, c.start, c.end = r.delimiter, start, start+size; c.fits() {
 				return c
 			}
 			if c.missing = max(c.missing, 0); c.found > best.found || c.found == best.found && len(c.names) > len(best.names) && (best.names == nil || best.start == start) {
@@ -100,21 +102,20 @@ func (r *csvReader) findHeader(top []byte, options Options) candidate {
 }
 
 // match finds each input's field: by its exact name if there is one, else by schema.Fold.
-func (r *csvReader) match(fields []field) candidate {
-	c := candidate{missing: -1, twice: -1}
+func (t Target) match(names []string) candidate {
+	c := candidate{names: names, missing: -1, twice: -1}
 	exact, folded := map[string][]int{}, map[string][]int{}
-	for i, f := range fields {
-		name := strings.TrimSpace(string(f.text))
-		c.names, exact[name] = append(c.names, name), append(exact[name], i)
+	for i, name := range names {
+		exact[name] = append(exact[name], i)
 		folded[schema.Fold(name)] = append(folded[schema.Fold(name)], i)
 	}
-	for i, input := range r.Builder.Rules().Inputs {
+	for i, input := range t.Builder.Rules().Inputs {
 		found := exact[input.Source()]
 		if found == nil {
 			found = folded[schema.Fold(input.Source())]
 		}
-		if _, given := r.Given[i]; found == nil {
-			if c.sources = append(c.sources, -1); !given && c.missing < 0 && (!r.Lenient || !input.Type.Nullable) {
+		if found == nil {
+			if c.sources = append(c.sources, -1); c.missing < 0 && t.needs(i) {
 				c.missing = i
 			}
 			continue
@@ -126,24 +127,42 @@ func (r *csvReader) match(fields []field) candidate {
 	return c
 }
 
-func (r *csvReader) lacks(best candidate, input schema.Input) *connector.Refused {
+func listNames(names []string) string {
 	const listed = 30
-	names := strings.Join(best.names[:min(len(best.names), listed)], ", ")
+	return strings.Join(names[:min(len(names), listed)], ", ")
+}
+
+// fault says why a line will not do as the header, if it will not.
+func (t Target) fault(best candidate) error {
+	inputs := t.Builder.Rules().Inputs
+	switch {
+	case best.missing >= 0:
+		return t.lacks(best, inputs[best.missing])
+	case best.twice >= 0:
+		return &connector.Refused{
+			Reason: fmt.Sprintf("has column %q twice in its header", inputs[best.twice].Source()), Next: "Rename or remove one of the two.",
+		}
+	}
+	return nil
+}
+
+func (t Target) lacks(best candidate, input schema.Input) *connector.Refused {
+	names := listNames(best.names)
 	switch {
 	case !utf8.ValidString(names):
 		return &connector.Refused{
 			Reason: fmt.Sprintf("has no column %q, and its header is not UTF-8", input.Source()),
-			Next:   fmt.Sprintf("Name its encoding on the stream, as in `encoding: windows-1252` (%s).", r.Where()),
+			Next:   fmt.Sprintf("Name its encoding on the stream, as in `encoding: windows-1252` (%s).", t.Where()),
 		}
-	case best.found > 0 && r.Builder.Rules().Private: // the line may be data
+	case best.found > 0 && t.Builder.Rules().Private: // the line may be data
 		return &connector.Refused{
 			Reason: fmt.Sprintf("has no column %q in its header", input.Source()),
-			Next:   fmt.Sprintf("If it was renamed, add `from` under the column %s (%s).", input.Name, r.Where("columns", input.Name)),
+			Next:   fmt.Sprintf("If it was renamed, add `from` under the column %s (%s).", input.Name, t.Where("columns", input.Name)),
 		}
 	case best.found == 0: // the line may be data, so it is not quoted
 		return &connector.Refused{
 			Reason: fmt.Sprintf("has no header: none of its first %d lines has column %q or any other of the stream", headerLines, input.Source()),
-			Next:   fmt.Sprintf("Give it a header row. If its fields are not separated by , ; | or tab, set `delimiter` (%s).", r.Where()),
+			Next:   fmt.Sprintf("Give it a header row. If its fields are not separated by , ; | or tab, set `delimiter` (%s).", t.Where()),
 		}
 	}
 	spare := "ITS NAME"
@@ -154,6 +173,6 @@ func (r *csvReader) lacks(best candidate, input schema.Input) *connector.Refused
 	}
 	return &connector.Refused{
 		Reason: fmt.Sprintf("has no column %q (its header has %s)", input.Source(), names),
-		Next:   fmt.Sprintf("If it was renamed, add `from: %s` under the column %s (%s).", spare, input.Name, r.Where("columns", input.Name)),
+		Next:   fmt.Sprintf("If it was renamed, add `from: %s` under the column %s (%s).", spare, input.Name, t.Where("columns", input.Name)),
 	}
 }

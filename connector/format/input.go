@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"os"
 	"sync"
 
 	"github.com/zeebo/xxh3"
@@ -26,8 +27,12 @@ type Mark struct {
 	Sum    string `json:"sum"` // XXH3-128 of the bytes before Offset
 }
 
-// Input is a window that moves over UTF-8 content, and hashes what it has passed.
+// Input is a window that moves over content, and hashes what it has passed.
 type Input struct {
+	// Stored, if it is set, has the same bytes as the source was made from, which can save a copy of them.
+	Stored *io.SectionReader
+	spool  *os.File // that copy
+
 	source io.Reader
 	// final is true if no more will be written, so that the last line needs no newline.
 	final bool
@@ -55,11 +60,16 @@ func (in *Input) Close() {
 	if in.pooled != nil {
 		buffers.Put(in.pooled)
 	}
-	in.pooled, in.buffer = nil, nil
+	if in.spool != nil {
+		_ = in.spool.Close() // it has no name
+	}
+	in.pooled, in.buffer, in.spool = nil, nil, nil
 }
 
 // Err is the source's failure, if it had one.
 func (in *Input) Err() error { return in.err }
+
+func (in *Input) offset() int64 { return in.start + int64(in.at) }
 
 func (in *Input) rest() []byte { return in.buffer[in.at:] }
 
@@ -68,14 +78,14 @@ func (in *Input) fill() bool {
 	if in.ended {
 		return false
 	}
-	if rest := in.rest(); in.at > 0 || len(rest) == cap(in.buffer) {
+	if kept := min(in.at, tailSize); in.at > kept || len(in.buffer) == cap(in.buffer) {
 		in.flushHash()
-		into := in.buffer[:0]
+		rest, into := in.buffer[in.at-kept:], in.buffer[:0]
 		if len(rest) > cap(into)/2 {
 			into = make([]byte, 0, 2*cap(into))
 		}
-		in.start += int64(in.at)
-		in.buffer, in.at, in.unhashed = append(into, rest...), 0, 0
+		in.start += int64(in.at - kept)
+		in.buffer, in.at, in.unhashed = append(into, rest...), kept, kept
 	}
 	n, err := 0, error(nil)
 	for free := in.buffer[len(in.buffer):cap(in.buffer)]; n < len(free) && err == nil; {
@@ -119,7 +129,7 @@ func (in *Input) Peek(size int) []byte {
 func (in *Input) Mark() Mark {
 	in.flushHash()
 	sum := in.hash.Sum128().Bytes()
-	return Mark{Offset: in.start + int64(in.at), Lines: in.lines, Sum: hex.EncodeToString(sum[:])}
+	return Mark{Offset: in.offset(), Lines: in.lines, Sum: hex.EncodeToString(sum[:])}
 }
 
 // Skip moves on to an offset, or to the end if that comes first, without counting lines.
@@ -137,6 +147,37 @@ func (in *Input) Reaches(mark Mark) bool {
 	in.Skip(mark.Offset)
 	in.lines = mark.Lines
 	return in.Mark() == mark
+}
+
+// tailSize is how much of what was consumed an Input keeps.
+const tailSize = 4 << 10
+
+// Bookmark lets another Input go on from a mark without reading all that comes before it.
+type Bookmark struct {
+	Mark
+	// FromEnd is how far before the content's end, as it was, the source of that Input has to start.
+	FromEnd int64
+	tail    []byte
+	hash    xxh3.Hasher
+}
+
+// Bookmark is at the Mark. It is nil unless the source has been read to its end.
+func (in *Input) Bookmark() *Bookmark {
+	if !in.ended {
+		return nil
+	}
+	b := &Bookmark{Mark: in.Mark(), tail: bytes.Clone(in.buffer[max(0, in.at-tailSize):in.at])}
+	b.FromEnd, b.hash = int64(len(b.tail)+len(in.rest())), *in.hash
+	return b
+}
+
+// Resume is Reaches for a new Input. It compares only the last bytes before the mark, and takes the others on trust.
+func (in *Input) Resume(b *Bookmark) bool {
+	if !bytes.Equal(in.Peek(len(b.tail)), b.tail) {
+		return false
+	}
+	in.at, in.unhashed, in.start, in.lines, *in.hash = len(b.tail), len(b.tail), b.Offset-int64(len(b.tail)), b.Lines, b.hash
+	return true
 }
 
 // line finds the next line, and its size with its ending. The size is 0 if there is none

@@ -44,7 +44,7 @@ func openJSON(in *Input, options Options, target Target) (Reader, error) {
 		return nil, r.stopped(ErrUnfinished)
 	case first == '[':
 		in.at++
-		r.next, r.first, r.closed, r.inArray = r.nextItem, in.start+int64(in.at), false, true
+		r.next, r.first, r.closed, r.inArray = r.nextItem, in.offset(), false, true
 	case r.wrapped:
 		return nil, r.noRecords(options.Records)
 	case first == '{':
@@ -59,6 +59,7 @@ func openJSON(in *Input, options Options, target Target) (Reader, error) {
 func (r *jsonReader) Continue(in *Input)  { r.in = in }
 func (r *jsonReader) Closed() bool        { return r.closed }
 func (r *jsonReader) Finished() bool      { return !r.inArray && r.in.spent() }
+func (r *jsonReader) Fields() []string    { return r.objects.Fields() }
 func (r *jsonReader) Next() (bool, error) { return r.next() }
 
 func (r *jsonReader) Origin() connector.Origin { return connector.Origin{Line: r.line, Raw: r.raw} }
@@ -111,7 +112,7 @@ func (r *jsonReader) nextObject() (bool, error) {
 // nextItem consumes an item together with the comma before it, so that any mark is a place to go on from.
 func (r *jsonReader) nextItem() (bool, error) {
 	at := r.ahead(0)
-	if rest := r.in.rest(); at < len(rest) && r.in.start+int64(r.in.at) > r.first && rest[at] != ']' {
+	if rest := r.in.rest(); at < len(rest) && r.in.offset() > r.first && rest[at] != ']' {
 		if rest[at] != ',' {
 			return false, r.broken(at, jsonscan.ErrSyntax)
 		}

@@ -52,11 +52,7 @@ func (p *plan) want(input int, path string, kind schema.Kind) bool {
 		p.wants = append(p.wants, want{input, path, t.wire == union && kind == schema.JSON})
 		return true
 	}
-	names := make([]string, len(t.Fields))
-	for i, field := range t.Fields {
-		names[i] = field.Name
-	}
-	found, rest := schema.Locate(path, names)
+	found, rest := schema.Locate(path, t.Names())
 	if len(found) != 1 {
 		return false
 	}

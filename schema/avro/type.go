@@ -65,6 +65,15 @@ func (t *Type) Index(name string) int {
 	return slices.IndexFunc(t.Fields, func(f Field) bool { return f.Name == name })
 }
 
+// Names lists a record's fields.
+func (t *Type) Names() []string {
+	names := make([]string, len(t.Fields))
+	for i, field := range t.Fields {
+		names[i] = field.Name
+	}
+	return names
+}
+
 // Plain is the one type besides null of a union such as ["null", "long"]. Any other type is its own.
 func (t *Type) Plain() (plain *Type, nullable bool) {
 	if t.wire != union {

@@ -1,0 +1,183 @@
+// Package xlsx reads the cells of an Excel workbook with their types, a row at a time.
+package xlsx
+
+import (
+	"archive/zip"
+	"cmp"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"path"
+	"strings"
+
+	"github.com/pawl/pawl/connector/format/unpack"
+)
+
+// Magic starts a workbook, as it does any zip archive.
+const Magic = "PK\x03\x04"
+
+// The limits of a workbook.
+const (
+	maxPart    = 32 << 20  // of the list of sheets, and of the styles
+	maxStrings = 192 << 20 // of all the text that cells share
+)
+
+// ErrNoBook means that a zip archive is no workbook.
+var ErrNoBook = errors.New("it is a zip archive, but no .xlsx workbook")
+
+// Book is an opened workbook.
+type Book struct {
+	Sheets []Sheet
+
+	parts    map[string]*zip.File // by name in lower case
+	from1904 bool
+	styles   []style
+	shared   []byte
+	ends     []uint32 // of each shared string
+}
+
+// Sheet is one sheet of cells.
+type Sheet struct {
+	Name  string `xml:"name,attr"`
+	State string `xml:"state,attr"`
+	ID    string `xml:"id,attr"`
+	part  string
+}
+
+// Hidden tells whether Excel shows no tab for the sheet.
+func (s Sheet) Hidden() bool { return s.State != "" && s.State != "visible" }
+
+// Open reads all but the sheets themselves.
+func Open(stored *io.SectionReader) (*Book, error) {
+	archive, err := zip.NewReader(stored, stored.Size())
+	if errors.Is(err, zip.ErrFormat) {
+		return nil, errors.New("it is a zip archive or a workbook that is cut off or damaged")
+	} else if err != nil {
+		return nil, err
+	}
+	b := &Book{parts: map[string]*zip.File{}}
+	var unpacked int64
+	for _, part := range archive.File { // archive/zip holds each to the size that it declares
+		b.parts[strings.ToLower(strings.ReplaceAll(part.Name, `\`, "/"))] = part
+		unpacked += int64(min(part.UncompressedSize64, math.MaxInt64/uint64(len(archive.File))))
+	}
+	if err := unpack.Check(stored.Size(), unpacked); err != nil {
+		return nil, err
+	}
+	top, err := b.links("")
+	main := top["officeDocument"]
+	if b.parts["_rels/.rels"] == nil || err == nil && !strings.HasSuffix(main, ".xml") {
+		return nil, ErrNoBook
+	} else if err != nil {
+		return nil, err
+	}
+	return b, b.load(main)
+}
+
+func (b *Book) load(main string) error {
+	var book struct {
+		Properties struct {
+			From1904 bool `xml:"date1904,attr"`
+		} `xml:"workbookPr"`
+		Sheets []Sheet `xml:"sheets>sheet"`
+	}
+	if err := b.decode(main, &book); err != nil {
+		return err
+	}
+	if len(book.Sheets) == 0 {
+		return ErrNoBook
+	}
+	links, err := b.links(main)
+	for _, sheet := range book.Sheets {
+		sheet.part = links[sheet.ID]
+		b.Sheets = append(b.Sheets, sheet)
+	}
+	if b.from1904 = book.Properties.From1904; err == nil && links["styles"] != "" {
+		err = b.loadStyles(links["styles"])
+	}
+	if err == nil && links["sharedStrings"] != "" {
+		err = b.loadStrings(links["sharedStrings"])
+	}
+	return err
+}
+
+// links finds the parts that a part refers to, by their ids and by their types.
+func (b *Book) links(from string) (map[string]string, error) {
+	var list struct {
+		Links []struct {
+			ID     string `xml:"Id,attr"`
+			Type   string `xml:"Type,attr"`
+			Target string `xml:"Target,attr"`
+		} `xml:"Relationship"`
+	}
+	folder, name := path.Split(from)
+	err := b.decode(folder+"_rels/"+name+".rels", &list)
+	links := map[string]string{}
+	for _, link := range list.Links {
+		target, absolute := strings.CutPrefix(link.Target, "/")
+		if !absolute {
+			target = path.Join(folder, target)
+		}
+		links[link.ID], links[path.Base(link.Type)] = target, target
+	}
+	return links, err
+}
+
+func (b *Book) open(name string) (*scanner, error) {
+	part := b.parts[strings.ToLower(name)]
+	if part == nil {
+		return nil, fmt.Errorf("it lacks its part %q", name)
+	}
+	content, err := part.Open() // it holds nothing that needs closing
+	return newScanner(content), err
+}
+
+func (b *Book) decode(name string, into any) error {
+	s, err := b.open(name)
+	if err != nil {
+		return err
+	}
+	s.room.N = maxPart
+	return s.explain(s.Decode(into))
+}
+
+func (b *Book) loadStyles(name string) error {
+	var sheet struct {
+		Formats []struct {
+			ID   int    `xml:"numFmtId,attr"`
+			Code string `xml:"formatCode,attr"`
+		} `xml:"numFmts>numFmt"`
+		Cells []struct {
+			Format int `xml:"numFmtId,attr"`
+		} `xml:"cellXfs>xf"`
+	}
+	err := b.decode(name, &sheet)
+	own := map[int]style{}
+	for _, format := range sheet.Formats {
+		own[format.ID] = styleOf(format.Code)
+	}
+	for _, cell := range sheet.Cells {
+		b.styles = append(b.styles, cmp.Or(own[cell.Format], builtInStyle(cell.Format)))
+	}
+	return err
+}
+
+func (b *Book) loadStrings(name string) error {
+	s, err := b.open(name)
+	for err == nil {
+		var element xml.StartElement
+		if element, err = s.start(); err == nil && element.Name.Local == "si" {
+			s.renew()
+			b.shared, err = s.appendRich(b.shared)
+			if b.ends = append(b.ends, uint32(len(b.shared))); len(b.shared)+4*len(b.ends) > maxStrings {
+				return fmt.Errorf("its text takes more than the %d MiB that Pawl holds of a workbook; save it as CSV", maxStrings>>20)
+			}
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
