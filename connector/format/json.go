@@ -228,10 +228,12 @@ func (r *jsonReader) ahead(at int) int {
 
 // token consumes white space, and returns the character after it.
 func (r *jsonReader) token() (char byte, found bool) {
-	if r.in.consume(r.ahead(0), '\n'); len(r.in.rest()) == 0 {
-		return 0, false
+	for len(r.in.Peek(1)) > 0 {
+		if r.in.consume(jsonscan.Space(r.in.rest(), 0), '\n'); len(r.in.rest()) > 0 {
+			return r.in.rest()[0], true
+		}
 	}
-	return r.in.rest()[0], true
+	return 0, false
 }
 
 // descend consumes all that comes before the value at a path.
