@@ -65,7 +65,7 @@ func (c *checkup) note(part, stream string, err error) bool {
 	if err == nil {
 		return true
 	}
-	found := problem{Part: part, Cause: err.Error(), Fix: unreachable[part]}
+	found := problem{Part: part, Cause: strings.Join(slices.Compact(strings.Split(err.Error(), "\n\t")), " "), Fix: unreachable[part]}
 	if fatal := connector.AsFatal(err); fatal != nil {
 		found.Code, found.Cause, found.Fix, stream = fatal.Code, fatal.Cause.Error(), fatal.Next, cmp.Or(fatal.Stream, stream)
 	}
@@ -147,7 +147,7 @@ func (e *examination) guarantee(s *examined) (lines []string) {
 	case s.entry.Spec.ByContent:
 		lines = append(lines, s.catches, "Each row is published once. A row is known by its values, so a corrected row is a new one.")
 	default:
-		lines = append(lines, s.catches, fmt.Sprintf("Each change is published once, in order for its key (%s). %s", strings.Join(key, ", "), wins))
+		lines = append(lines, s.catches, fmt.Sprintf("Each change is published once, in order for its key (%s). %s", cmp.Or(strings.Join(key, ", "), "the source's own"), wins))
 	}
 	if scope := s.entry.Complete; scope.IsSet() {
 		lines = append(lines, "A row that a complete read lacks is deleted"+map[bool]string{false: ", within its " + strings.Join(scope.Columns, " and ")}[scope.Table]+".")
