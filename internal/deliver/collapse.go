@@ -6,26 +6,21 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/pawl/pawl/connector"
-	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/schema"
 )
 
-// collapser turns records into a batch: the last row of each key, or all under a mode that keeps
-// changes, in the current schema, and in the keys' order, which is the order in which an index is cheapest to visit.
+// collapser turns rows into a batch: the last of each key if the table collapses, and
+// in the keys' order, which is the order in which an index is cheapest to visit.
 type collapser struct {
-	decoder *topic.Decoder
-	relaxed *schema.Schema
-	keyKind schema.Kind // of the first column
-	json    bool
-	policy  connector.Policy
+	collapses bool
+	keyKind   schema.Kind // of the first column
 
-	rows   []connector.Row
-	order  []sortable
-	arena  []byte // for what does not lie in a record as it is needed
-	result connector.Batch
+	rows          []connector.Row
+	order         []sortable
+	arena         arena
+	result        connector.Batch
+	earlier, next schema.Fields
 }
 
 type sortable struct {
@@ -33,67 +28,33 @@ type sortable struct {
 	row    int
 }
 
-func newCollapser(layout *topic.Layout, policy connector.Policy) (*collapser, error) {
-	decoder, err := layout.NewDecoder()
-	if err != nil {
-		return nil, err
-	}
-	current := decoder.Current
-	return &collapser{
-		decoder: decoder, relaxed: current.Relaxed(), policy: policy,
-		keyKind: current.Columns[current.KeyColumns[0]].Type.Kind, json: layout.Wire == topic.JSON,
-	}, nil
-}
-
-func (c *collapser) reset() {
-	clear(c.rows) // they would keep their records alive
-	clear(c.result)
-	c.rows, c.order, c.arena = c.rows[:0], c.order[:0], c.arena[:0]
-}
-
-func (c *collapser) add(record *kgo.Record) (err error) {
-	row := connector.Row{Schema: c.decoder.Current, Partition: record.Partition, Offset: record.Offset}
-	if row.Key, err = c.decoder.Key(record); err != nil {
-		return err
-	}
-	if c.policy.Mode.KeepsChanges() || c.policy.Deletes == connector.Soft {
-		row.Time, row.Run = record.Timestamp.UnixMicro(), topic.RunOf(record)
-	}
-	if c.json {
-		row.Key = c.keep(append(c.arena, row.Key...))
-	}
-	if record.Value != nil {
-		if err := c.open(record, &row); err != nil {
-			return err
-		}
-	}
-	c.order, c.rows = append(c.order, sortable{c.prefix(row.Key), len(c.rows)}), append(c.rows, row)
-	return nil
-}
-
-func (c *collapser) open(record *kgo.Record, row *connector.Row) error {
-	written, fields, body, err := c.decoder.Value(record)
-	if err != nil {
-		return err
-	}
-	if written != c.decoder.Current {
-		if fields, err = c.decoder.Convert(written, fields); err != nil {
-			return err
-		}
-		row.Schema, body = c.relaxed, nil
-	}
-	if body == nil {
-		body = c.keep(row.Schema.AppendBody(c.arena, fields))
-	}
-	row.Body, row.New = body, topic.ChangeOf(record) == topic.Created
-	return nil
-}
+// arena holds what does not lie in a record as it is needed.
+type arena []byte
 
 // keep takes the arena with something appended, and returns that.
-func (c *collapser) keep(grown []byte) []byte {
-	added := grown[len(c.arena):]
-	c.arena = grown
+func (a *arena) keep(grown []byte) []byte {
+	added := grown[len(*a):]
+	*a = grown
 	return added
+}
+
+func newCollapser(table connector.Table) *collapser {
+	rows := table.Schema
+	return &collapser{collapses: table.Collapses(), keyKind: rows.Columns[rows.KeyColumns[0]].Type.Kind, earlier: rows.NewFields(), next: rows.NewFields()}
+}
+
+func (c *collapser) reset(records int) {
+	clear(c.rows) // they would keep their records alive
+	clear(c.result)
+	c.rows, c.order, c.result, c.arena = slices.Grow(c.rows[:0], records), slices.Grow(c.order[:0], records), c.result[:0], c.arena[:0]
+}
+
+// place gives the next row's room. The row counts once it has been added.
+func (c *collapser) place() *connector.Row { return &c.rows[:len(c.rows)+1][len(c.rows)] }
+
+func (c *collapser) add() {
+	c.order = append(c.order, sortable{c.prefix(c.place().Key), len(c.rows)})
+	c.rows = c.rows[:len(c.rows)+1]
 }
 
 func (c *collapser) prefix(key []byte) uint64 {
@@ -105,21 +66,46 @@ func (c *collapser) prefix(key []byte) uint64 {
 	return binary.BigEndian.Uint64(start[:])
 }
 
-func (c *collapser) batch() connector.Batch {
+func (c *collapser) batch() (connector.Batch, error) {
 	slices.SortFunc(c.order, func(a, b sortable) int {
 		if a.prefix != b.prefix {
 			return cmp.Compare(a.prefix, b.prefix)
 		}
 		return cmp.Or(bytes.Compare(c.rows[a.row].Key, c.rows[b.row].Key), a.row-b.row)
 	})
-	c.result = c.result[:0]
+	c.result = slices.Grow(c.result, len(c.rows))
 	for i, at := range c.order {
 		row := c.rows[at.row]
-		if i > 0 && !c.policy.Mode.KeepsChanges() && at.prefix == c.order[i-1].prefix && bytes.Equal(row.Key, c.result[len(c.result)-1].Key) {
-			row.New = c.result[len(c.result)-1].New && row.Body != nil
-			c.result = c.result[:len(c.result)-1]
+		if i > 0 && at.prefix == c.order[i-1].prefix && bytes.Equal(row.Key, c.result[len(c.result)-1].Key) {
+			earlier := &c.result[len(c.result)-1]
+			if err := c.complete(&row, earlier); err != nil {
+				return nil, err
+			}
+			if c.collapses {
+				row.New = earlier.New && row.Body != nil && row.Unsent == nil
+				c.result = c.result[:len(c.result)-1]
+			}
 		}
 		c.result = append(c.result, row)
 	}
-	return c.result
+	return c.result, nil
+}
+
+// complete gives a row the values that it was not sent, as far as the key's earlier row has them.
+func (c *collapser) complete(row, earlier *connector.Row) error {
+	if row.Unsent == nil || earlier.Body == nil {
+		return nil
+	}
+	if err := cmp.Or(earlier.Open(c.earlier), row.Open(c.next)); err != nil {
+		return err
+	}
+	var unsent []int
+	for _, column := range row.Unsent {
+		if c.next[column] = c.earlier[column]; slices.Contains(earlier.Unsent, column) {
+			unsent = append(unsent, column)
+		}
+	}
+	// Not in the arena, which a hot key would fill with copies of its large value.
+	row.Body, row.Unsent = row.Schema.AppendBody(nil, c.next), unsent
+	return nil
 }

@@ -13,10 +13,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/retry"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets/store"
+	"github.com/pawl/pawl/schema"
 )
 
 // Env is what all streams of a process share.
@@ -48,6 +50,19 @@ type Stream struct {
 	// Requests are those that are due. Unless it is paused, the stream goes on after them.
 	Requests ledger.Requests
 	Paused   bool
+	// Foreign is set if others may be writing the topic. Partitions then has them all.
+	Foreign *foreign.Stream
+}
+
+func (s Stream) table(layout *topic.Layout, rows *schema.Schema) connector.Table {
+	table := connector.Table{
+		Name: s.Table, Entry: s.Entry, Policy: s.Policy, Scope: s.Complete.Columns, Guarded: layout.Foreign != nil && rows.Version != "",
+		Schema: rows, Topic: layout.Topic, TopicID: layout.TopicID, Partitions: layout.Partitions,
+	}
+	for _, framing := range layout.Values[:len(layout.Values)-1] {
+		table.Earlier = append(table.Earlier, framing.Shape)
+	}
+	return table
 }
 
 // maxReplays bounds the memory of replays, each of which has a consumer of its own.
@@ -109,7 +124,7 @@ func (d *delivery) live(ctx context.Context, stream Stream) error {
 
 // split waits for the stream's first schema, and shares its partitions among as many lanes as the sink can use.
 func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
-	layout, err := d.awaitLayout(ctx, stream.Name)
+	layout, err := d.awaitLayout(ctx, stream)
 	if layout == nil {
 		return nil, err
 	}
@@ -118,7 +133,7 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 		return nil, err
 	}
 	if stream.Mode == connector.Overwrite {
-		if found, err := d.await(ctx, func() bool { ends, err := first.finished(); return ends != nil || err != nil }); !found {
+		if found, err := d.await(ctx, func() (bool, error) { ends, err := first.finished(); return ends != nil, err }); !found {
 			return nil, err
 		}
 	}
@@ -126,7 +141,7 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 	if err != nil {
 		return nil, err
 	}
-	if stream.Mode == connector.Overwrite {
+	if stream.Mode == connector.Overwrite || layout.Foreign != nil {
 		writers = 1
 	}
 	partitions := slices.DeleteFunc(slices.Clone(stream.Partitions), func(p int32) bool { return p >= layout.Partitions })
@@ -146,18 +161,24 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 }
 
 // awaitLayout returns nil if the stream has no layout by the time that delivery is to stop.
-func (d *delivery) awaitLayout(ctx context.Context, stream string) (*topic.Layout, error) {
-	if _, err := d.await(ctx, func() bool { return d.State.Sealed(topic.LayoutFolder+stream) != nil }); err != nil {
+func (d *delivery) awaitLayout(ctx context.Context, stream Stream) (layout *topic.Layout, err error) {
+	_, err = d.await(ctx, func() (_ bool, err error) {
+		if stream.Foreign != nil || d.State.Sealed(topic.LayoutFolder+stream.Name) != nil {
+			layout, err = d.latestLayout(ctx, stream)
+		}
+		return layout != nil, err
+	})
+	if err != nil {
 		return nil, err
 	}
-	return d.latestLayout(ctx, stream)
+	return layout, nil
 }
 
 // await waits for something to show in the state, and tells whether it did before delivery was to stop.
-func (d *delivery) await(ctx context.Context, shows func() bool) (bool, error) {
-	for wait, last := 10*time.Millisecond, false; !shows(); wait = min(2*wait, 500*time.Millisecond) {
-		if last {
-			return false, nil
+func (d *delivery) await(ctx context.Context, shows func() (bool, error)) (bool, error) {
+	for wait, last := 10*time.Millisecond, false; ; wait = min(2*wait, 500*time.Millisecond) {
+		if shown, err := shows(); shown || err != nil || last {
+			return shown && err == nil, err
 		}
 		select {
 		case <-ctx.Done():
@@ -170,10 +191,9 @@ func (d *delivery) await(ctx context.Context, shows func() bool) (bool, error) {
 			return false, err
 		}
 	}
-	return true, nil
 }
 
-func (d *delivery) latestLayout(ctx context.Context, stream string) (*topic.Layout, error) {
+func (d *delivery) storedLayout(ctx context.Context, stream string) (*topic.Layout, error) {
 	if err := d.State.Refresh(ctx); err != nil {
 		return nil, err
 	}
@@ -196,10 +216,7 @@ func (d *delivery) feed(n int) (*topic.Feed, error) {
 
 func (d *delivery) drive(ctx context.Context, l *lane) error {
 	err := d.Retry.For(l.Name).Run(ctx, func() error {
-		err := l.run(ctx)
-		for errors.Is(err, errNewSchema) {
-			err = l.run(ctx)
-		}
+		err := l.again(ctx, func() error { return l.run(ctx) })
 		if l.blocked, _ = errors.AsType[*blockedError](err); l.blocked != nil && d.Once {
 			return nil // untangle comes back to it
 		}
@@ -229,7 +246,7 @@ func (d *delivery) untangle(ctx context.Context) error {
 		lanes := d.lanes
 		d.lanes, again = nil, false
 		for _, l := range lanes {
-			if l.blocked == nil && len(l.rejects.byKey) == 0 || l.triedAt == d.Tally.Moved() && (l.blocked == nil || l.inOneStep) {
+			if l.blocked == nil && !l.rejects.waiting() || l.triedAt == d.Tally.Moved() && (l.blocked == nil || l.inOneStep) {
 				d.lanes = append(d.lanes, l)
 				continue
 			}

@@ -2,17 +2,18 @@ package deliver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets"
+	"github.com/pawl/pawl/schema"
 )
 
 // lane delivers some partitions of one stream, in one goroutine.
@@ -24,6 +25,7 @@ type lane struct {
 	started   bool
 	layout    *topic.Layout
 	table     connector.Table
+	decoder   decoder
 	collapser *collapser
 	rejects   *openRejects
 
@@ -31,6 +33,8 @@ type lane struct {
 	goal        []int64              // by partition; nil until Env.Until is closed
 	blocked     *blockedError        // why the last attempt failed, if refused rows were the reason
 	inOneStep   bool                 // this attempt merged its whole backlog at once
+	firstLoad   bool                 // the table was empty when it was claimed
+	truncating  bool                 // the next replay has to apply a truncate
 	expected    int64                // the offsets that the progress display still counts on from this lane
 	triedAt     int64                // the tally's count of rows when refused rows were last tried
 }
@@ -40,18 +44,41 @@ func newLane(d *delivery, stream Stream, layout *topic.Layout) (*lane, error) {
 	return l, l.use(layout)
 }
 
-func (l *lane) use(layout *topic.Layout) (err error) {
-	if l.collapser, err = newCollapser(layout, l.Policy); err == nil {
-		l.layout = layout
-		l.table = connector.Table{
-			Name: l.Table, Entry: l.Entry, Policy: l.Policy,
-			Schema: l.collapser.decoder.Current, Topic: layout.Topic, TopicID: layout.TopicID, Partitions: layout.Partitions,
+func (l *lane) use(layout *topic.Layout) error {
+	rows, decoder, err := l.newDecoder(layout)
+	if err != nil {
+		return err
+	}
+	l.layout, l.decoder, l.table = layout, decoder, l.Stream.table(layout, rows)
+	l.collapser = newCollapser(l.table)
+	return nil
+}
+
+func (l *lane) newDecoder(layout *topic.Layout) (*schema.Schema, decoder, error) {
+	if layout.Foreign == nil {
+		d, err := newOwnDecoder(layout)
+		if err != nil {
+			return nil, nil, err
 		}
-		for _, framing := range layout.Values[:len(layout.Values)-1] {
-			l.table.Earlier = append(l.table.Earlier, framing.Shape)
+		return d.Current, d, nil
+	}
+	if l.Foreign == nil {
+		return nil, nil, connector.Fatalf(connector.SettingChanged, "it was delivered from a topic that others write, and has a source now").Hint(connector.StartOver)
+	}
+	d, err := foreign.NewDecoder(l.Cluster, l.Foreign, layout.Foreign)
+	if err != nil {
+		return nil, nil, err
+	}
+	return d.Schema(), &foreignDecoder{Decoder: d}, nil
+}
+
+// again repeats an attempt for as long as it ends because the stream has a new layout.
+func (l *lane) again(ctx context.Context, attempt func() error) error {
+	for {
+		if err := l.noteTruncate(ctx, attempt()); !errors.Is(err, errAgain) {
+			return err
 		}
 	}
-	return err
 }
 
 // run is one attempt. After an error the outcome of the last write is unknown, and the next attempt starts from the top.
@@ -75,6 +102,8 @@ func (l *lane) run(ctx context.Context) error {
 	}
 	if l.Mode == connector.Overwrite {
 		return l.followReads(ctx)
+	} else if sink, paced := l.Sink.(connector.Paced); paced {
+		return l.followAtPace(ctx, sink)
 	}
 	return l.follow(ctx)
 }
@@ -94,12 +123,17 @@ func (l *lane) claim(ctx context.Context) error {
 	if l.checkpoints, err = l.Sink.Claim(ctx, l.table, l.Partitions); err != nil {
 		return err
 	}
+	l.firstLoad = !slices.ContainsFunc(l.checkpoints, func(c offsets.Checkpoint) bool { return c.Next != 0 })
 	return l.rejects.load(ctx, l)
 }
 
 // logs reads each partition's range, after the claim, so that no checkpoint can have moved past it.
 func (l *lane) logs(ctx context.Context) ([]offsets.Log, error) {
-	logs, err := l.Cluster.Logs(ctx, l.layout.Topic)
+	list := l.Cluster.Logs
+	if l.layout.Foreign != nil { // others' transactions may stay open for long
+		list = l.Cluster.StableLogs
+	}
+	logs, err := list(ctx, l.layout.Topic)
 	if err == nil && l.Mode == connector.Overwrite {
 		err = l.endAtFinished(ctx, logs)
 	}
@@ -111,10 +145,17 @@ func (l *lane) logs(ctx context.Context) ([]offsets.Log, error) {
 	for partition := range min(len(kept), len(logs)) {
 		logs[partition].Whole = kept[partition]
 	}
+	if err == nil && l.layout.Foreign != nil {
+		err = l.trustIntact(ctx, logs)
+	}
 	return logs, err
 }
 
 func (l *lane) lost(cause error) error {
+	if l.layout.Foreign != nil {
+		return connector.Fatalf(connector.PositionLost, "%w", cause).
+			Hint("To go on with what the topic has now, run `pawl replay --stream %s --yes`, then `pawl resume`.\nThe changes that were missed stay missing until the producer sends those rows again.", l.Name)
+	}
 	return connector.Fatalf(connector.PositionLost, "%w", cause).Hint("Run `pawl replay --stream %s --exact --yes`, then `pawl resume`. That makes the table match the topic.", l.Name)
 }
 
@@ -130,11 +171,12 @@ func (l *lane) resume(ctx context.Context) error {
 	}
 	// Rows that block each other may go through in one statement.
 	l.inOneStep, l.triedAt = l.blocked != nil, l.Tally.Moved()
-	var spans []topic.Span
-	var backlog int64
+	// Where order across partitions matters, a replay of one is a replay of all.
+	undivided := l.layout.Foreign != nil || l.Mode == connector.Overwrite
+	var all, replayed, skipped []topic.Span
 	for _, checkpoint := range l.checkpoints {
 		partition := checkpoint.Partition
-		next, err := offsets.Resume(checkpoint, group[partition], logs[partition])
+		next, err := l.resumption(checkpoint, group[partition], logs[partition])
 		if err != nil {
 			return l.lost(err)
 		}
@@ -142,89 +184,27 @@ func (l *lane) resume(ctx context.Context) error {
 			l.Tally.Note(l.Name, fmt.Sprintf("group %s was moved ahead to offset %d of partition %d; Pawl never skips, and goes on from %d",
 				l.Cluster.DeliverGroup(), group[partition].Offset, partition, next.From))
 		}
-		if backlog += logs[partition].End - next.From; next.Replay || l.inOneStep {
-			spans = append(spans, topic.Span{Partition: partition, From: next.From, To: logs[partition].End})
+		span := topic.Span{Partition: partition, From: next.From, To: logs[partition].End}
+		if all = append(all, span); next.Replay || l.inOneStep {
+			replayed = append(replayed, span)
+		} else if next.From > checkpoint.Next {
+			skipped = append(skipped, topic.Span{Partition: partition, From: next.From, To: next.From})
 		}
 	}
-	l.expect(backlog)
-	if len(spans) > 0 {
-		if err := l.replayUnasked(ctx, spans); err != nil {
-			return err
-		}
+	l.expect(work{spans: all}.size())
+	switch {
+	case l.truncating || undivided && replayed != nil:
+		err = l.replayUnasked(ctx, work{spans: all, news: replayed == nil}, logs)
+	case replayed != nil:
+		err = l.replayUnasked(ctx, work{spans: replayed}, logs)
+	case skipped != nil: // so that what expires from now on is known to be lost
+		_, err = l.write(ctx, work{spans: skipped, news: true})
+	}
+	if err != nil {
+		return err
 	}
 	l.mirror.set(l.layout.Topic, l.checkpoints) // only now: the reset must outlive a replay that is killed
 	return nil
-}
-
-// retryRejects applies again the latest record of each key that the destination refused.
-func (l *lane) retryRejects(ctx context.Context) error {
-	var spans []topic.Span
-	for _, checkpoint := range l.checkpoints {
-		if from, found := l.rejects.earliest(checkpoint.Partition); found {
-			spans = append(spans, topic.Span{Partition: checkpoint.Partition, From: from, To: checkpoint.Next})
-		}
-	}
-	if len(spans) == 0 {
-		return nil
-	}
-	l.triedAt = l.Tally.Moved()
-	_, err := l.write(ctx, work{spans: spans, onlyRejected: true})
-	return err
-}
-
-// follow applies records as they arrive.
-func (l *lane) follow(ctx context.Context) error {
-	spans := make([]topic.Span, len(l.checkpoints))
-	for i, checkpoint := range l.checkpoints {
-		spans[i] = topic.Span{Partition: checkpoint.Partition, From: checkpoint.Next}
-	}
-	subscription := l.feed.Subscribe(l.layout.Topic, spans)
-	defer subscription.Close()
-
-	const firstWait, longestWait = time.Second, 10 * time.Minute
-	until, wait, retry := l.Until, firstWait, time.NewTimer(firstWait)
-	defer retry.Stop()
-	midway := map[int32]bool{} // the partition's last record still has its transaction's marker to come
-	for l.goal == nil || slices.ContainsFunc(l.checkpoints, func(c offsets.Checkpoint) bool { return c.Next < l.goal[c.Partition] || midway[c.Partition] }) {
-		var err error
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-until:
-			if until = nil; l.goal == nil {
-				err = l.setGoal(ctx)
-			}
-		case <-subscription.Ready:
-			var records []*kgo.Record
-			if records, err = subscription.Take(); err == nil && len(records) > 0 {
-				had := len(l.rejects.byKey)
-				if _, err = l.write(ctx, work{records: records, midway: midway}); had == 0 && len(l.rejects.byKey) > 0 {
-					wait = firstWait
-					retry.Reset(wait)
-				}
-			}
-		case <-retry.C:
-			if len(l.rejects.byKey) > 0 && !l.Once {
-				err, wait = l.retryRejects(ctx), min(2*wait, longestWait)
-				retry.Reset(wait)
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l *lane) setGoal(ctx context.Context) (err error) {
-	if l.goal, err = l.Cluster.Ends(ctx, l.layout.Topic); err == nil {
-		var backlog int64
-		for _, checkpoint := range l.checkpoints {
-			backlog += l.goal[checkpoint.Partition] - checkpoint.Next
-		}
-		l.expect(backlog)
-	}
-	return err
 }
 
 // expect tells the progress display how many offsets this lane has ahead of it.

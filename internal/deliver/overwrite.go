@@ -2,10 +2,8 @@ package deliver
 
 import (
 	"context"
-	"slices"
 
 	"github.com/pawl/pawl/connector"
-	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets"
 	"github.com/pawl/pawl/offsets/store"
 )
@@ -49,36 +47,16 @@ func (l *lane) endAtFinished(ctx context.Context, logs []offsets.Log) error {
 // followReads applies each complete read in one transaction.
 func (l *lane) followReads(ctx context.Context) error {
 	for {
-		var spans []topic.Span
-		var failure error
-		found, err := l.await(ctx, func() bool {
-			var ends []int64
-			ends, failure = l.finished()
-			for _, checkpoint := range l.checkpoints {
-				if ends != nil && ends[checkpoint.Partition] > checkpoint.Next {
-					spans = append(spans, topic.Span{Partition: checkpoint.Partition, From: checkpoint.Next, To: ends[checkpoint.Partition]})
-				}
-			}
-			return failure != nil || spans != nil
+		var ends []int64
+		found, err := l.await(ctx, func() (_ bool, err error) {
+			ends, err = l.finished()
+			return l.upTo(ends) != nil, err
 		})
 		if !found || err != nil {
 			return err
-		} else if failure != nil {
-			return failure
 		}
-		w := work{spans: spans, news: true}
-		l.expect(w.size())
-		if _, err := l.write(ctx, w); err != nil {
-			return err
-		}
-		if err := l.retryRejects(ctx); err != nil {
+		if err := l.writeUpTo(ctx, ends); err != nil {
 			return err
 		}
 	}
-}
-
-// replaces tells whether the work is to leave the table with no rows but the topic's, since they are of unknown origin.
-func (l *lane) replaces(w work) bool {
-	unknown := slices.ContainsFunc(l.checkpoints, func(c offsets.Checkpoint) bool { return c.Next == offsets.Unknown })
-	return l.Mode == connector.Overwrite && l.Complete.Table && !w.dry && (unknown || w.restart) && len(w.spans) == len(l.checkpoints)
 }

@@ -16,8 +16,8 @@ import (
 // The holder of partition 0 replays every partition, and any other process waits for it.
 func (d *delivery) serve(ctx context.Context, stream Stream) (served bool, err error) {
 	for _, request := range stream.Requests {
-		done := func(phase ledger.Phase) func() bool {
-			return func() bool { _, done := request.Progress(d.State, stream.Name, phase); return done }
+		done := func(phase ledger.Phase) func() (bool, error) {
+			return func() (bool, error) { _, done := request.Progress(d.State, stream.Name, phase); return done, nil }
 		}
 		if served, err = d.awaitReread(ctx, stream, request, done(ledger.Source)); !served || err != nil {
 			return false, err
@@ -41,8 +41,8 @@ func (d *delivery) serve(ctx context.Context, stream Stream) (served bool, err e
 }
 
 // awaitReread keeps the stream live while the source is read again, unless that is a reset, which may bring another topic.
-func (d *delivery) awaitReread(ctx context.Context, stream Stream, request ledger.Request, done func() bool) (bool, error) {
-	if done() || stream.Paused || request.Kind == ledger.Reset {
+func (d *delivery) awaitReread(ctx context.Context, stream Stream, request ledger.Request, done func() (bool, error)) (bool, error) {
+	if already, _ := done(); already || stream.Paused || request.Kind == ledger.Reset {
 		return d.await(ctx, done)
 	}
 	meanwhile, stop := context.WithCancel(ctx)
@@ -61,7 +61,7 @@ func (d *delivery) awaitReread(ctx context.Context, stream Stream, request ledge
 
 // replay is one attempt at a request.
 func (d *delivery) replay(ctx context.Context, stream Stream, request ledger.Request) error {
-	layout, err := d.latestLayout(ctx, stream.Name)
+	layout, err := d.latestLayout(ctx, stream)
 	if err != nil || layout == nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func (d *delivery) replay(ctx context.Context, stream Stream, request ledger.Req
 	if err := d.Cluster.Write(ctx, slices.Concat(records, ended, run.Records(d.Cluster.Names))); err != nil {
 		return err
 	}
-	if err = l.replayRange(ctx, &run, request); err != nil && ctx.Err() == nil {
+	if err = l.again(ctx, func() error { return l.replayRange(ctx, &run, request) }); err != nil && ctx.Err() == nil {
 		run.Error = err.Error()
 	}
 	return errors.Join(err, d.Cluster.Write(ctx, run.Records(d.Cluster.Names)))
@@ -120,7 +120,7 @@ func (l *lane) cover(ctx context.Context, run *ledger.Run, request ledger.Reques
 		run.To, err = l.finished()
 		return err
 	}
-	run.To, err = l.Cluster.Ends(ctx, l.layout.Topic)
+	run.To, err = l.ends(ctx)
 	return err
 }
 
@@ -138,34 +138,52 @@ func (l *lane) replayRange(ctx context.Context, run *ledger.Run, request ledger.
 		}
 	}
 	w := work{exact: request.Exact, dry: request.Dry, whole: request.Exact || request.Kind == ledger.Reconcile}
-	var backlog int64
+	if w.exact && l.expired(logs) {
+		w.exact, w.whole = false, false
+		run.Note("no row was removed, since the topic's oldest records have expired and a row that it lacks may still be current")
+	}
+	accepted := request.Exact || request.Kind == ledger.Reset || request.Confirmed && l.layout.Foreign != nil
 	for partition, checkpoint := range l.checkpoints {
 		log := logs[partition]
+		if partition >= len(run.To) { // it was added since the run's first attempt
+			run.From, run.To = append(run.From[:partition:partition], 0), append(run.To, log.End)
+		}
 		// It neither skips past the checkpoint nor stops short of it, and a comparison ends just there.
-		span := topic.Span{Partition: int32(partition), From: max(log.Start, min(run.From[partition], checkpoint.Next)), To: max(run.To[partition], checkpoint.Next)}
-		switch _, lost := offsets.Resume(checkpoint, offsets.GroupOffset{Offset: -1}, log); {
-		case lost != nil && !request.Exact && request.Kind != ledger.Reset:
+		span := topic.Span{Partition: int32(partition), From: max(log.Start, min(run.From[partition], checkpoint.Next)), To: max(run.To[partition], checkpoint.Next, log.Start)}
+		switch _, lost := l.resumption(checkpoint, offsets.GroupOffset{Offset: -1}, log); {
+		case lost != nil && !accepted:
 			return l.lost(lost)
 		case lost != nil:
 			w.restart, w.whole, span.To = true, true, log.End
 		case request.Dry:
 			span.To = checkpoint.Next
 		}
-		w.spans, backlog = append(w.spans, span), backlog+span.To-span.From
+		w.spans = append(w.spans, span)
 	}
-	l.expect(backlog)
-	counts, err := l.write(ctx, w)
+	counts, err := l.replayWork(ctx, w, logs)
 	if err == nil {
 		conclude(run, counts, request.Dry)
 	}
 	return err
 }
 
+// replayWork writes a replay. An overwrite's that starts at the logs' start has the whole table.
+func (l *lane) replayWork(ctx context.Context, w work, logs []offsets.Log) (connector.Counts, error) {
+	partial := slices.ContainsFunc(w.spans, func(span topic.Span) bool { return span.From > logs[span.Partition].Start })
+	w.whole = w.whole || l.Mode == connector.Overwrite && !partial
+	w, err := l.withTruncate(ctx, w, logs)
+	if err != nil {
+		return connector.Counts{}, err
+	}
+	l.expect(w.size())
+	return l.write(ctx, w)
+}
+
 // catchUp delivers what is waiting, so that a comparison covers it, or else fails as delivery does.
 func (l *lane) catchUp(ctx context.Context, logs []offsets.Log) error {
 	var spans []topic.Span
 	for partition, checkpoint := range l.checkpoints {
-		next, err := offsets.Resume(checkpoint, offsets.GroupOffset{Offset: -1}, logs[partition])
+		next, err := l.resumption(checkpoint, offsets.GroupOffset{Offset: -1}, logs[partition])
 		if err != nil {
 			return l.lost(err)
 		}
@@ -185,9 +203,9 @@ func conclude(run *ledger.Run, counts connector.Counts, dry bool) {
 }
 
 // replayUnasked is a replay that the group's offsets or the checkpoints call for.
-func (l *lane) replayUnasked(ctx context.Context, spans []topic.Span) error {
-	counts, err := l.write(ctx, work{spans: spans})
-	if l.expect(0); err != nil || l.inOneStep || counts.Written+counts.Unchanged == 0 {
+func (l *lane) replayUnasked(ctx context.Context, w work, logs []offsets.Log) error {
+	counts, err := l.replayWork(ctx, w, logs)
+	if l.expect(0); err != nil || w.news || l.inOneStep || counts.Written+counts.Unchanged == 0 {
 		return err
 	}
 	config, records := ledger.PinConfig(l.State, l.Cluster.Names, l.Config)

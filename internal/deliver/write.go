@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -25,15 +26,15 @@ type work struct {
 	records []*kgo.Record
 	midway  map[int32]bool // is told whether each partition's records end inside a transaction
 
-	spans        []topic.Span
-	onlyRejected bool // of the spans, only the keys that have a reject
-	news         bool // the spans have not been delivered before
+	spans   []topic.Span
+	retried map[string]bool // if not nil, the only keys of the spans that count
+	news    bool            // the spans have not been delivered before
 	// These are as in connector.Write.
 	whole, exact, dry, restart bool
 }
 
 var (
-	errNewSchema = errors.New("the stream has a new schema")
+	errAgain     = errors.New("the stream has a new layout")
 	errAbandoned = errors.New("the sink stopped reading")
 )
 
@@ -44,6 +45,10 @@ func (e *blockedError) Error() string { return e.fatal().Error() }
 
 // fatal is the error for a run that will not try again.
 func (e *blockedError) fatal() *connector.Fatal {
+	if strings.HasPrefix(e.first.Reason, cannotRead) {
+		return connector.Fatalf(connector.TopicUnfit, "more records cannot be read than max_rejects allows, so none of the batch was applied; one is %s", e.first).
+			Hint("Mend the stream's settings, or raise `max_rejects`. The records wait in the topic.")
+	}
 	return connector.Fatalf(connector.DestinationRefused, "the destination refuses more rows than max_rejects allows, so none of the batch was applied; the first is %s", e.first).
 		Hint("Mend the table, or raise `max_rejects`. The rows wait in the topic.")
 }
@@ -52,16 +57,14 @@ func (e *blockedError) fatal() *connector.Fatal {
 type transaction struct {
 	*lane
 	work
-	unreadable []ledger.Reject
-	passed     map[string]bool // the record keys in it that have an open reject
-	checked    bool            // the layout is known to be the latest
+	unreadable     map[string]ledger.Reject // by id
+	unreadableKeys map[string]string        // the ids of those that a later record of their key mends
+	passed         map[string]bool          // the ids of the open rejects that it mends, unless they are refused again
+	checked        bool                     // the layout is known to be the latest
 }
 
 // write is the only caller of Sink.Apply.
 func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
-	if l.replaces(w) {
-		w.whole, w.exact = true, true
-	}
 	t := &transaction{lane: l, work: w, passed: map[string]bool{}}
 	write := connector.Write{
 		Table: l.table, From: l.checkpoints, To: t.targets(), Replay: w.spans != nil, Tolerance: t.tolerance,
@@ -73,6 +76,8 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 		}
 		return l.Member.Held(ctx)
 	}
+	var batch connector.Batch
+	var err error
 	if write.Replay {
 		select {
 		case l.replays <- struct{}{}:
@@ -80,9 +85,13 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 		case <-ctx.Done():
 			return connector.Counts{}, context.Cause(ctx)
 		}
+	} else if batch, err = t.collapse(ctx, w.records); err != nil { // before the destination is kept waiting
+		return connector.Counts{}, err
 	}
 	counts, err := l.Sink.Apply(ctx, write, func(yield func(connector.Batch, error) bool) {
-		if err := t.batches(ctx, yield); err != nil && !errors.Is(err, errAbandoned) {
+		if len(batch) > 0 {
+			yield(batch, nil)
+		} else if err := t.batches(ctx, yield); err != nil && !errors.Is(err, errAbandoned) {
 			yield(nil, err)
 		}
 	})
@@ -94,14 +103,14 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 			l.progressed(write.To[i].Next - write.From[i].Next)
 		}
 	}
-	l.checkpoints = write.To
+	l.checkpoints, l.truncating = write.To, l.truncating && !w.exact
 	l.mirror.set(l.layout.Topic, l.checkpoints)
 	l.Tally.Update(l.Name, func(totals *ledger.Totals) {
 		totals.Merged += counts.Written
-		if !w.onlyRejected {
+		if w.retried == nil {
 			totals.Matched += counts.Unchanged
 		}
-		if write.Replay && !w.onlyRejected && !w.news && !l.inOneStep && counts.Written+counts.Unchanged > 0 {
+		if write.Replay && w.retried == nil && !w.news && !l.inOneStep && counts.Written+counts.Unchanged > 0 {
 			totals.Replayed = true
 			totals.Restored += counts.Restored
 			totals.Corrected += counts.Written - counts.Restored
@@ -128,35 +137,44 @@ func (t *transaction) targets() []offsets.Checkpoint {
 	for i, record := range t.records {
 		if i+1 == len(t.records) || t.records[i+1].Partition != record.Partition {
 			move(record.Partition, record.Offset+1)
-			t.midway[record.Partition] = record.Attrs.IsTransactional() && !record.Attrs.IsControl()
+			t.midway[record.Partition] = t.layout.Foreign == nil && record.Attrs.IsTransactional() && !record.Attrs.IsControl()
 		}
 	}
 	return targets
 }
 
 func (t *transaction) tolerance(rows int64) int64 {
-	if t.onlyRejected || t.dry {
+	if t.retried != nil || t.dry {
 		return math.MaxInt64
 	}
 	return t.Tolerance.Of(rows)
 }
 
+// batches yields the rows of the spans.
 func (t *transaction) batches(ctx context.Context, yield func(connector.Batch, error) bool) error {
-	records, bytes := t.records, 0
-	flush := func() error {
+	var wanted func(*kgo.Record) bool
+	if t.retried != nil && t.layout.Foreign == nil { // others' keys are only known once they are decoded
+		wanted = func(record *kgo.Record) bool { return t.retried[string(record.Key)] }
+	}
+	return t.chunks(ctx, t.spans, wanted, func(records []*kgo.Record) error {
 		batch, err := t.collapse(ctx, records)
 		if err == nil && len(batch) > 0 && !yield(batch, nil) {
 			err = errAbandoned
 		}
-		if t.spans != nil && !t.onlyRejected {
+		if t.retried == nil {
 			t.progressed(int64(len(records)))
 		}
-		records, bytes = records[:0], 0
 		return err
-	}
-	err := t.Cluster.Scan(ctx, t.layout.Topic, t.spans, func(record *kgo.Record) error {
-		if t.onlyRejected {
-			if t.rejects.byKey[string(record.Key)] == nil {
+	})
+}
+
+// chunks passes on the spans' records, or those that are wanted, a batch's worth at a time.
+func (l *lane) chunks(ctx context.Context, spans []topic.Span, wanted func(*kgo.Record) bool, each func([]*kgo.Record) error) error {
+	var records []*kgo.Record
+	var bytes int
+	err := l.scan(ctx, spans, func(record *kgo.Record) error {
+		if wanted != nil {
+			if !wanted(record) {
 				return nil
 			}
 			record = detached(record) // or the few that are kept would keep all that were fetched
@@ -164,41 +182,71 @@ func (t *transaction) batches(ctx context.Context, yield func(connector.Batch, e
 		if records, bytes = append(records, record), bytes+len(record.Value); len(records) < batchRecords && bytes < batchBytes {
 			return nil
 		}
-		return flush()
+		err := each(records)
+		clear(records)
+		records, bytes = records[:0], 0
+		return err
 	})
-	if err != nil {
+	if err != nil || len(records) == 0 {
 		return err
 	}
-	return flush()
+	return each(records)
+}
+
+func (l *lane) scan(ctx context.Context, spans []topic.Span, each func(*kgo.Record) error) error {
+	if l.layout.Foreign != nil {
+		return l.Cluster.ScanInterleaved(ctx, l.layout.Topic, spans, each)
+	}
+	return l.Cluster.Scan(ctx, l.layout.Topic, spans, each)
 }
 
 func detached(record *kgo.Record) *kgo.Record {
-	return &kgo.Record{Key: slices.Clone(record.Key), Value: slices.Clone(record.Value), Headers: record.Headers, Timestamp: record.Timestamp, Partition: record.Partition, Offset: record.Offset}
+	copied := &kgo.Record{Key: slices.Clone(record.Key), Value: slices.Clone(record.Value), Timestamp: record.Timestamp, Partition: record.Partition, Offset: record.Offset}
+	for _, header := range record.Headers {
+		copied.Headers = append(copied.Headers, kgo.RecordHeader{Key: header.Key, Value: slices.Clone(header.Value)})
+	}
+	return copied
 }
 
 func (t *transaction) collapse(ctx context.Context, records []*kgo.Record) (connector.Batch, error) {
-	t.collapser.reset()
+	t.collapser.reset(len(records))
+	tolerance := t.tolerance(max(int64(len(records)), t.size()))
 	for _, record := range records {
 		if record.Attrs.IsControl() {
 			continue
 		}
-		if len(t.rejects.byKey) > 0 && t.rejects.byKey[string(record.Key)] != nil {
-			t.passed[string(record.Key)] = true
+		row := t.collapser.place()
+		*row = connector.Row{Schema: t.table.Schema, Partition: record.Partition, Offset: record.Offset}
+		key, err := t.decoder.decode(ctx, t, record, row)
+		unreadable, isUnreadable := errors.AsType[unreadableError](err)
+		switch {
+		case err != nil && !isUnreadable:
+			return nil, err
+		case t.retried != nil && !t.retried[string(key)]:
+			continue
 		}
-		err := t.collapser.add(record)
-		if errors.Is(err, topic.ErrUnknownSchema) {
-			if err := t.checkLayout(ctx); err != nil {
-				return nil, err
+		if t.pass(record, key); isUnreadable {
+			reject := t.reject(ctx, record, connector.Refusal{Reason: cannotRead + unreadable.Error()})
+			if t.setUnreadable(reject); int64(len(t.unreadable)) > tolerance {
+				return nil, &blockedError{reject}
 			}
-		}
-		if err != nil {
-			t.unreadable = append(t.unreadable, t.reject(record, connector.Refusal{Reason: "the record cannot be read: " + err.Error()}))
-			if rejected := int64(len(t.unreadable)); rejected > t.tolerance(max(int64(len(records)), t.size())) {
-				return nil, &blockedError{t.unreadable[0]}
+		} else if row.Key != nil {
+			if t.collapser.add(); !t.collapser.collapses {
+				row.Time, row.Run = record.Timestamp.UnixMicro(), t.runOf(record)
 			}
 		}
 	}
-	return t.collapser.batch(), nil
+	if err := t.decoder.settle(ctx, t.lane); err != nil {
+		return nil, err
+	}
+	return t.collapser.batch()
+}
+
+func (l *lane) runOf(record *kgo.Record) []byte {
+	if l.layout.Foreign != nil {
+		return nil
+	}
+	return topic.RunOf(record)
 }
 
 func (w work) size() (offsets int64) {
@@ -206,20 +254,4 @@ func (w work) size() (offsets int64) {
 		offsets += span.To - span.From
 	}
 	return offsets
-}
-
-// checkLayout fails with errNewSchema, having switched the lane over, if the stream has published another schema.
-func (t *transaction) checkLayout(ctx context.Context) error {
-	if t.checked {
-		return nil
-	}
-	t.checked = true
-	latest, err := t.latestLayout(ctx, t.Name)
-	if err != nil || latest == nil || slices.EqualFunc(latest.Values, t.layout.Values, func(a, b topic.Framing) bool { return a.ID == b.ID }) {
-		return err
-	}
-	if err := t.use(latest); err != nil {
-		return err
-	}
-	return errNewSchema
 }

@@ -21,6 +21,7 @@ const (
 	SingleObject Wire = "avro-single-object" // C3 01, the schema's fingerprint, the body
 	Confluent    Wire = "avro-confluent"     // 00, the registry's id, the body
 	JSON         Wire = "json"
+	Others       Wire = "foreign" // as whoever writes the topic has chosen
 )
 
 // WireFor chooses the framing for a stream's `format`.
@@ -50,6 +51,44 @@ type Layout struct {
 	Values     []Framing `json:"values"` // the last is the current one
 	// KeyHashing, if key columns are hashed, tells one secret from another.
 	KeyHashing string `json:"key_hashing,omitempty"`
+	// Foreign is set if others write the topic. The framings then hold only the table's shapes, and nothing opens a record but package foreign.
+	Foreign *Foreign `json:"foreign,omitempty"`
+}
+
+// Foreign is what has been learnt from the records of a topic that others write.
+type Foreign struct {
+	Fields   []Field  `json:"fields,omitempty"` // that records have had, each with a type that holds all its values
+	Key      []string `json:"key,omitempty"`    // the paths of the fields of a record's key, if the stream takes its key from there
+	Debezium bool     `json:"debezium,omitempty"`
+	// KeyApart is the timestamp, in microseconds, of the first record whose key was not its row's. A later tombstone names no row.
+	KeyApart int64 `json:"key_apart,omitempty"`
+	// Truncated is the last truncate. The records before it no longer count.
+	Truncated *Place `json:"truncated,omitempty"`
+}
+
+// Field is a column that a record's field, at this path, would make.
+type Field struct {
+	schema.Column
+	Path string `json:"path"`
+}
+
+// Place is where a change stands among those of all partitions.
+type Place struct {
+	Partition int32 `json:"partition"`
+	Offset    int64 `json:"offset"`
+	Time      int64 `json:"time"` // the record's timestamp, in microseconds
+	Made      int64 `json:"made"` // when its producer made it, in nanoseconds
+}
+
+// Before tells whether the change came before another. No change is before nil.
+func (p Place) Before(other *Place) bool {
+	switch {
+	case other == nil:
+		return false
+	case p.Partition == other.Partition:
+		return p.Offset < other.Offset
+	}
+	return p.Made < other.Made
 }
 
 // Framing is one schema, and the bytes that announce it.
@@ -102,6 +141,9 @@ func (c *Cluster) Evolve(ctx context.Context, pinned *Layout, want Layout, rows 
 	want.Values = append(slices.DeleteFunc(slices.Clone(want.Values), func(f Framing) bool { return f.ID == value.ID }), value)
 	return &want, append(records, record, Record{c.StateTopic(), LayoutFolder + want.Stream, offsets.Seal(want)}), nil
 }
+
+// Keeps fails if rows of the schema have another key or version than the layout's.
+func (l *Layout) Keeps(rows *schema.Schema) error { return l.allows(*l, rows) }
 
 func (l *Layout) allows(want Layout, rows *schema.Schema) error {
 	for _, pin := range [][3]string{

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/pawl/pawl/offsets"
 )
 
 // Span is the offsets of one partition from From up to, but without, To.
@@ -29,6 +31,28 @@ func Spans(from, to []int64) []Span {
 		}
 	}
 	return spans
+}
+
+// WholeSpans covers the logs.
+func WholeSpans(logs []offsets.Log) []Span {
+	spans := make([]Span, len(logs))
+	for i, log := range logs {
+		spans[i] = Span{Partition: int32(i), From: log.Start, To: log.End}
+	}
+	return spans
+}
+
+// StableLogs is Logs short of any open transaction.
+func (c *Cluster) StableLogs(ctx context.Context, topic string) ([]offsets.Log, error) {
+	logs, err := c.Logs(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	ends, err := c.StableEnds(ctx, topic)
+	for i := range min(len(logs), len(ends)) {
+		logs[i].End = ends[i]
+	}
+	return logs, err
 }
 
 // newConsumer makes a client whose fetches wait at most so long for records. The wait is short
@@ -55,45 +79,71 @@ func at(offset int64) kgo.Offset {
 
 // Scan passes on the committed records of the spans, in order within each partition.
 func (c *Cluster) Scan(ctx context.Context, topic string, spans []Span, each func(*kgo.Record) error) error {
-	starts, ends, patience, wait := map[int32]kgo.Offset{}, map[int32]int64{}, stallTimeout, 10*time.Millisecond
-	for _, span := range spans {
-		if span.From < span.To {
-			starts[span.Partition], ends[span.Partition] = at(span.From), span.To
-		}
-		if span.To == Forever {
-			patience, wait = math.MaxInt64, followWait
-		}
-	}
-	if len(ends) == 0 {
-		return nil
-	}
-	client, err := c.newConsumer(wait, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
-	if err != nil {
+	s, err := c.newScan(topic, spans)
+	if s == nil {
 		return err
 	}
-	defer client.Close()
-	for len(ends) > 0 {
-		var fetches kgo.Fetches
-		err := within(ctx, patience, func(ctx context.Context) error {
-			fetches = client.PollFetches(ctx)
-			return fetches.Err()
-		})
-		if err != nil {
-			return c.failed("reading "+topic, errors.Join(err, context.Cause(ctx)))
+	defer s.client.Close()
+	for err == nil && len(s.ends) > 0 {
+		err = s.poll(ctx, each)
+	}
+	return err
+}
+
+// scan is a read of some spans.
+type scan struct {
+	cluster  *Cluster
+	topic    string
+	client   *kgo.Client
+	ends     map[int32]int64 // of the partitions that have more to come
+	patience time.Duration
+}
+
+// newScan returns nil if the spans are empty.
+func (c *Cluster) newScan(topic string, spans []Span, options ...kgo.Opt) (_ *scan, err error) {
+	s := &scan{cluster: c, topic: topic, ends: map[int32]int64{}, patience: stallTimeout}
+	starts, wait := map[int32]kgo.Offset{}, 10*time.Millisecond
+	for _, span := range spans {
+		if span.From < span.To {
+			starts[span.Partition], s.ends[span.Partition] = at(span.From), span.To
 		}
-		for record := range fetches.RecordsAll() {
-			end := ends[record.Partition]
-			if record.Offset < end && !record.Attrs.IsControl() {
-				if err := each(record); err != nil {
-					return err
-				}
-			}
-			if record.Offset+1 >= end {
-				delete(ends, record.Partition)
-			}
+		if span.To == Forever {
+			s.patience, wait = math.MaxInt64, followWait
 		}
 	}
-	return nil
+	if len(s.ends) == 0 {
+		return nil, nil
+	}
+	if s.client, err = c.newConsumer(wait, append(options, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))...); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// poll passes on the records that come next.
+func (s *scan) poll(ctx context.Context, each func(*kgo.Record) error) (err error) {
+	var fetches kgo.Fetches
+	err = within(ctx, s.patience, func(ctx context.Context) error {
+		fetches = s.client.PollFetches(ctx)
+		return fetches.Err()
+	})
+	if err != nil {
+		return s.cluster.failed("reading "+s.topic, errors.Join(err, context.Cause(ctx)))
+	}
+	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
+		end := s.ends[p.Partition]
+		for _, record := range p.Records {
+			if err == nil && record.Offset < end && !record.Attrs.IsControl() {
+				err = each(record)
+			}
+		}
+		if len(p.Records) > 0 && p.Records[len(p.Records)-1].Offset+1 >= end {
+			if delete(s.ends, p.Partition); len(s.ends) > 0 {
+				s.client.PauseFetchPartitions(map[string][]int32{s.topic: {p.Partition}})
+			}
+		}
+	})
+	return err
 }
 
 // Keyed is one of the pipeline's own topics, as a store.Log.

@@ -1,0 +1,146 @@
+package foreign
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/schema"
+	"github.com/pawl/pawl/schema/avro"
+)
+
+// plan builds rows with the columns that some fields make.
+type plan struct {
+	known       topic.Foreign
+	rules       *schema.Rules // in which every column but the key's may be NULL
+	row, key    *filler
+	required    []int // the columns that `columns` says may not
+	facts       []int // the inputs that are no field of the row
+	version     int
+	placeholder string
+	marks       []mark
+
+	// The rows that it is known to have all columns for.
+	types map[*avro.Type]bool
+	forms map[string]form // by path
+}
+
+func (d *Decoder) newPlan(known topic.Foreign) (*plan, error) {
+	spec, err := d.stream.specFor(known)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{known: known, types: map[*avro.Type]bool{}, forms: map[string]form{}}
+	var required []string
+	for i, input := range spec.Inputs {
+		if spec.Inputs[i].Type.Nullable = true; !input.Type.Nullable {
+			required = append(required, input.Name)
+		}
+	}
+	if p.rules, err = schema.Compile(spec); err != nil {
+		return nil, err
+	}
+	p.rules = p.rules.WithHashKey(d.hashKey)
+	p.row, p.version = newFiller(p.rules), p.rules.Schema.Index(spec.Version)
+	for i, input := range p.rules.Inputs {
+		if _, isFact := facts[input.Source()]; isFact && find(known.Fields, input.Source()) < 0 {
+			p.facts = append(p.facts, i)
+		}
+		if slices.Contains(required, input.Name) {
+			p.required = append(p.required, i)
+		}
+	}
+	if d.stream.Envelope != "none" {
+		p.placeholder = cmp.Or(d.stream.Unavailable, defaultPlaceholder)
+		p.marks = findMarks(p.rules, p.placeholder)
+	}
+	if spec.ByContent {
+		return p, nil
+	}
+	key := schema.Spec{Key: spec.Key}
+	for _, i := range p.rules.Schema.KeyColumns {
+		if key.Inputs = append(key.Inputs, p.rules.Inputs[i]); p.rules.Hashed(i) {
+			key.Hash = append(key.Hash, p.rules.Inputs[i].Name)
+		}
+	}
+	rules, err := schema.Compile(key)
+	if err == nil {
+		p.key = newFiller(rules.WithHashKey(d.hashKey))
+	}
+	return p, err
+}
+
+// covers tells whether a row has only fields, and forms of values, that have been learnt.
+func (p *plan) covers(row datum, w *walker) bool {
+	if row.avro != nil {
+		return p.types[row.avro]
+	}
+	covered := true
+	err := w.walk(row.data, 0, func(path []byte, is form) { covered = covered && p.forms[string(path)]&is != 0 })
+	return covered && err == nil
+}
+
+// cover notes that a row has been learnt.
+func (p *plan) cover(row datum, w *walker) {
+	if row.avro != nil {
+		remember(p.types, row.avro, true)
+		return
+	}
+	if len(p.forms) > 16*schema.MaxColumns {
+		clear(p.forms)
+	}
+	_ = w.walk(row.data, 0, func(path []byte, is form) { p.forms[string(path)] |= is }) // learning has validated it
+}
+
+// filler fills a builder from datums.
+type filler struct {
+	builder *schema.Builder
+	fields  schema.Fields // the builder's row, as far as it has been filled
+	objects *schema.ObjectReader
+	readers map[*avro.Type]*reader
+	// more says that the last datum had fields that no input reads.
+	more bool
+}
+
+type reader struct {
+	*avro.Reader
+	more bool
+}
+
+func newFiller(rules *schema.Rules) *filler {
+	builder := rules.NewBuilder()
+	fields, _ := builder.Finish()
+	return &filler{builder: builder, fields: fields, objects: schema.NewObjectReader(builder, false), readers: map[*avro.Type]*reader{}}
+}
+
+// fill starts a row. It fails if the datum is damaged; a value that does not suit its column only makes the row invalid.
+func (f *filler) fill(d datum) (err error) {
+	size := 0
+	switch f.more = false; {
+	case d.isNull():
+		f.builder.Reset()
+	case d.avro == nil:
+		f.objects.Undeclared = false
+		if size, err = f.objects.Scan(d.data); err == nil {
+			f.objects.Build()
+		}
+		f.more = f.objects.Undeclared
+	default:
+		r := f.readers[d.avro]
+		if r == nil {
+			columns, _ := d.avro.Columns(avro.Flatten) // only a key's count, and it has few
+			r = &reader{avro.NewReader(d.avro, f.builder), len(columns) > len(f.builder.Rules().Inputs)}
+			remember(f.readers, d.avro, r)
+		}
+		f.builder.Reset()
+		size, err = r.Read(d.data)
+		f.more = r.more
+	}
+	switch {
+	case err != nil:
+		return unreadable("%v", err)
+	case size < len(d.data):
+		return unreadable("it goes on for %d bytes after its end", len(d.data)-size)
+	}
+	return nil
+}
