@@ -187,7 +187,10 @@ func TestHTTPExamples(t *testing.T) {
 	program := filepath.Join(folder, "demoapi")
 	start(t, "../..", "env", "TMPDIR="+folder, "PAWL_CACHE=", "go", "build", "-o", program, "./examples/demoapi").succeed(t)
 	api, address := start(t, folder, program, "-listen", "127.0.0.1:0"), ""
-	testkit.Await(t, "the address", func() bool { address = regexp.MustCompile(`http://\S+\n`).FindString(api.String()); return address != "" })
+	testkit.Await(t, "the address", func() bool {
+		address = regexp.MustCompile(`http://\S+\n`).FindString(api.String())
+		return address != ""
+	})
 	db := testkit.NewDatabase(t, "sqlite")
 	pawl := func(example string, args ...string) string {
 		t.Helper()

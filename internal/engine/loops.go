@@ -147,7 +147,7 @@ func (r *round) deliver(ctx context.Context, ingested <-chan struct{}) error {
 		for partition := range r.topics[s.topic].Partitions {
 			wants[s.topic] = append(wants[s.topic], partition)
 		}
-		if _, solitary := r.Sink.(connector.Solitary); solitary || s.entry.Mode == connector.Overwrite {
+		if _, solitary := r.Sink.(connector.Solitary); solitary || s.foreign != nil || s.entry.Mode == connector.Overwrite {
 			wants[s.topic] = append(wants[s.topic], topic.Whole)
 		}
 	}
@@ -160,7 +160,7 @@ func (r *round) deliver(ctx context.Context, ingested <-chan struct{}) error {
 			if partitions := share[s.topic]; partitions != nil {
 				_, paused := r.requests.Paused(s.name)
 				streams = append(streams, deliver.Stream{
-					Name: s.name, Entry: s.entry.Name, Policy: s.entry.Policy, Complete: s.entry.Complete,
+					Name: s.name, Entry: s.entry.Name, Policy: s.entry.Policy, Complete: s.entry.Complete, Foreign: s.foreign,
 					Table: s.table, Partitions: slices.Sorted(slices.Values(partitions)), Tolerance: s.entry.MaxRejects,
 					Retention: r.topics[s.topic].Retention, Config: s.entry.Config, Requests: r.requests.Due(r.state, s.name, ledger.Destination), Paused: paused,
 				})

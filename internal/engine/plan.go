@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
@@ -33,7 +34,8 @@ type stream struct {
 	name         string
 	entry        pipeline.Stream
 	topic, table string
-	selected     bool // for delivery; a task reads all its streams regardless
+	selected     bool            // for delivery; a task reads all its streams regardless
+	foreign      *foreign.Stream // if others may write its topic
 }
 
 func (r *round) find(name string) stream {
@@ -62,6 +64,9 @@ func (r *round) plan(ctx context.Context) (err error) {
 		}
 	}
 	if r.topics, err = r.cluster.Ensure(ctx, names, keepAll...); err != nil {
+		return err
+	}
+	if err := r.addForeign(ctx); err != nil {
 		return err
 	}
 	if r.requests, r.requestsEnd, err = ledger.LoadRequests(ctx, r.cluster); err != nil {
@@ -140,7 +145,9 @@ func (r *round) findPublished(ctx context.Context) error {
 	}
 	layouts, err := r.Layouts(r.state)
 	for _, layout := range layouts {
-		r.add(layout.Stream, layout.Entry, layout.Table)
+		if layout.Foreign == nil {
+			r.add(layout.Stream, layout.Entry, layout.Table)
+		}
 	}
 	return err
 }

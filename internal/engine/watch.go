@@ -37,7 +37,7 @@ func (r *round) watch(ctx context.Context) error {
 		scheduled := slices.ContainsFunc(r.streams, func(s stream) bool { return s.entry.Reconcile.Every > 0 })
 		if (r.NoIngest || scheduled) && tick%4 == 0 && r.glance(ctx) == nil {
 			layouts, err := r.Layouts(r.state)
-			if submitted, _ := r.schedule(ctx); submitted || r.NoIngest && err == nil && len(layouts) != len(r.streams) {
+			if submitted, _ := r.schedule(ctx); submitted || r.NoIngest && err == nil && r.streamsChanged(ctx, layouts) {
 				return errReplan
 			}
 		}

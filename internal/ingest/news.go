@@ -167,6 +167,7 @@ func (s *stream) send(c *commit, r *row, record []byte, isNew bool) {
 	} else if isNew {
 		change = topic.Created
 	}
+	s.sent = true
 	s.countDay(c, r.day, change)
 	c.Add(s.read.stamp, change, record[:r.keySize], record[r.keySize:], r.entry.Rank, r.line)
 	s.rejects.supersede(c, r)

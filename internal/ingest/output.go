@@ -159,10 +159,13 @@ func (o *output) Settle(name string, positions ...offsets.Position) error {
 		<-o.env.Turns
 	}
 	if err == nil && o.Task.Log { // a log needs no index
-		if err = o.Flush(); err == nil {
+		if !s.partial { // else there is none to save
+			if err = o.Flush(); err != nil {
+				return err
+			}
 			s.saveIndexes()
-			s.closeIndex()
 		}
+		s.closeIndex()
 	}
 	return err
 }

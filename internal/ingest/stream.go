@@ -45,6 +45,7 @@ type stream struct {
 	previous ledger.Run // the one before it
 	finished []int64    // the ends that this attempt has stored
 	recorded time.Time  // when the run last went into a commit; zero if never
+	sent     bool       // this attempt has handed over some row
 	moved    bool       // a position of the stream has been placed during the run
 	read     *read      // nil between reads
 }
@@ -158,12 +159,13 @@ func (s *stream) beginRun(unit connector.Unit) error {
 	return s.out.write(ended...)
 }
 
-// openIndex waits for what is in flight, since the index is read from the topic.
+// openIndex waits for the stream's rows that may be in flight, since the index is read from the topic.
 func (s *stream) openIndex() (err error) {
-	if s.index == nil {
-		if err = s.out.Flush(); err == nil {
-			s.index, err = index.Open(s.out.ctx, s.out.env.Cluster, s.layout, s.folder)
-		}
+	if s.index == nil && s.sent {
+		err = s.out.Flush()
+	}
+	if s.index == nil && err == nil {
+		s.index, err = index.Open(s.out.ctx, s.out.env.Cluster, s.layout, s.folder)
 	}
 	return err
 }

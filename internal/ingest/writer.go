@@ -216,7 +216,7 @@ func (w *writer) vet() *connector.Refused {
 	rejected, first := int64(len(w.rejects)), w.rejects[0]
 	switch total := rejected + int64(len(w.rows)); {
 	case w.doubt != nil:
-		return &connector.Refused{Reason: "has numbers that can be read in two ways: " + w.doubt.String(), Next: next}
+		return &connector.Refused{Reason: "has values that can be read in two ways: " + w.doubt.String(), Next: next}
 	case w.valid == 0 && (w.unit.Reading == connector.First || w.unit.Reading == connector.Again):
 		return &connector.Refused{Reason: "has no valid row: " + first.String(), Next: next}
 	case rejected > w.stream.Tolerance.Of(total):

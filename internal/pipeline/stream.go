@@ -40,6 +40,11 @@ type Stream struct {
 	settings *node
 }
 
+// AsForeign is the stream as one whose topic others write.
+func (s Stream) AsForeign() *foreign.Stream {
+	return &foreign.Stream{Name: s.Name, Topic: s.Topic, Settings: s.Foreign, Spec: s.Spec, Mode: s.Mode, HashKey: s.HashKey}
+}
+
 // Reconcile is a stream's `reconcile`.
 type Reconcile struct {
 	Every time.Duration `yaml:"every"` // 0: only on request
