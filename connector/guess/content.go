@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+
+	"golang.org/x/text/encoding/htmlindex"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/format"
@@ -24,6 +27,9 @@ const topSize = 8 << 20
 // Stream proposes the settings that read a stream's contents: how they are parsed, the key and the columns.
 func Stream(contents []Content, encoding string) ([]connector.Setting, error) {
 	t := table{contents: contents, options: format.Options{Encoding: encoding}}
+	if _, err := htmlindex.Get(cmp.Or(encoding, "utf-8")); err != nil {
+		return nil, fmt.Errorf("%q is no encoding\n  Write one such as windows-1252", encoding)
+	}
 	var settings []connector.Setting
 	if encoding != "" {
 		settings = append(settings, connector.Setting{Key: "encoding", Value: encoding})
@@ -59,11 +65,21 @@ func (t *table) withText(c Content, use func(*format.Input) error) error {
 	}
 	in := format.NewInput(text, true)
 	defer in.Close()
+	if file, ok := stored.(*os.File); ok { // Parquet and workbooks are then read in place
+		info, err := file.Stat()
+		if err != nil {
+			return err
+		}
+		in.Stored = io.NewSectionReader(file, 0, info.Size())
+	}
 	return cmp.Or(use(in), in.Err())
 }
 
 func (t *table) findColumns(c Content) error {
 	return t.withText(c, func(in *format.Input) (err error) {
+		if t.inputs, err = format.Columns(in, t.options); t.inputs != nil || err != nil {
+			return err
+		}
 		switch top := bytes.TrimLeft(in.Peek(topSize), " \r\n"); {
 		case bytes.HasPrefix(top, []byte("<")):
 			return errors.New("it is HTML or XML, such as a login page\n  Give CSV or JSON")

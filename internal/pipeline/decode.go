@@ -77,7 +77,7 @@ func (n *node) expect(kind nodeKind, what string) error {
 
 func (n *node) decodeStruct(into reflect.Value) error {
 	for field, value := range into.Fields() {
-		if (n.kind == scalar || n.kind == list && value.Kind() == reflect.Slice) && strings.HasSuffix(field.Tag.Get("yaml"), ",short") {
+		if _, option := keyOf(field); option == "short" && (n.kind == scalar || n.kind == list && value.Kind() == reflect.Slice) {
 			return n.decode(value, false)
 		}
 	}
@@ -85,7 +85,7 @@ func (n *node) decodeStruct(into reflect.Value) error {
 		return err
 	}
 	for field, value := range into.Fields() {
-		key, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		key, option := keyOf(field)
 		var err error
 		switch child := n.child(key); {
 		case option == "inline":
@@ -105,6 +105,12 @@ func (n *node) decodeStruct(into reflect.Value) error {
 		}
 	}
 	return nil
+}
+
+// keyOf reads a field's tag. The key is empty if the field is no setting.
+func keyOf(field reflect.StructField) (key, option string) {
+	key, option, _ = strings.Cut(field.Tag.Get("yaml"), ",")
+	return strings.TrimPrefix(key, "-"), option
 }
 
 // choose holds a decoded word to its choices, if it has any.

@@ -1,9 +1,11 @@
 package pipeline
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -78,7 +80,7 @@ func (f *file) parse(content []byte) (*node, error) {
 	tree, err := parser.Parse(joinColons(lexer.Tokenize(string(content))), 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok { // its own text would quote nearby lines, passwords included
 		root.line = syntax.GetToken().Position.Line
-		return nil, root.Blame(fmt.Errorf("this is not valid YAML: %s\n  Indent with spaces, and inside { } or [ ] put quotes around a value that has a comma, a bracket or a ${…}", syntax.GetMessage()))
+		return nil, root.Blame(fmt.Errorf("this is not valid YAML: %s\n  %s", syntax.GetMessage(), syntaxHint(content)))
 	} else if err != nil {
 		return nil, root.Blame(err)
 	}
@@ -87,6 +89,22 @@ func (f *file) parse(content []byte) (*node, error) {
 		return nil, root.Blame(errors.New("a pipeline file holds one YAML document, with `name` and `streams`"))
 	}
 	return root, f.fill(root, documents[0].Body, 0)
+}
+
+// slips are what pasting and editors leave in a file, and can hardly be seen there.
+var slips = map[string]*regexp.Regexp{
+	"Line %d is indented with a tab; use spaces":                                    regexp.MustCompile(`(?m)^ *\t+ *[^\s#]`),
+	"Line %d has a no-break space, as pasted from a page; type a plain one instead": regexp.MustCompile(`(?m)(^ *|:)\x{a0}`),
+	"Line %d is the fence of a Markdown block; take it out":                         regexp.MustCompile("(?m)^```"),
+}
+
+func syntaxHint(content []byte) string {
+	for hint, slip := range slips {
+		if at := slip.FindIndex(content); at != nil {
+			return fmt.Sprintf(hint, 1+bytes.Count(content[:at[0]], []byte("\n")))
+		}
+	}
+	return "Indent with spaces, and inside { } or [ ] put quotes around a value that has a comma, a bracket or a ${…}"
 }
 
 // joinColons undoes the lexer's cut at a colon that no space follows, which it makes in {brokers: [localhost:9092]}.

@@ -89,7 +89,7 @@ func mapOf(value *JSONSchema) *JSONSchema {
 // addFields follows decodeStruct. A key that two structs read differently may be written either way.
 func (s *JSONSchema) addFields(of reflect.Value) {
 	for field, value := range of.Fields() {
-		key, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		key, option := keyOf(field)
 		if option == "inline" {
 			s.addFields(value)
 		}
