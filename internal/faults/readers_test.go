@@ -1,0 +1,138 @@
+//go:build linux
+
+package faults
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/linkedin/goavro/v2"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// tail passes on a topic's committed records from the moment that it exists, so that compaction can hide none.
+func (p *pipeline) tail(ctx context.Context, topic string, each func(*kgo.Record)) {
+	client := p.servers.client(p.t, kgo.ConsumeTopics(topic), kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.FetchMaxWait(300*time.Millisecond), kgo.MetadataMaxAge(3*time.Second))
+	p.readers.Go(func() {
+		for ; ctx.Err() == nil; last(ctx, 100*time.Millisecond) {
+			client.PollFetches(ctx).EachRecord(each)
+		}
+	})
+}
+
+// readTopics judges the streams' records and the watermarks, knowing only what docs/topics.md says of them.
+func (p *pipeline) readTopics(ctx context.Context) {
+	p.tail(ctx, p.own("schemas"), func(record *kgo.Record) {
+		if codec, err := goavro.NewCodec(string(record.Value)); err == nil {
+			p.codecs.Store(string(record.Key), codec)
+		}
+	})
+	for _, s := range p.streams {
+		p.tail(ctx, s.topic, func(record *kgo.Record) {
+			r, err := p.decode(record)
+			if err == nil {
+				err = s.inTopic(r)
+			}
+			if p.records.Add(1); err != nil {
+				p.report("%s: %v (partition %d, offset %d)", s.mode, err, record.Partition, record.Offset)
+			}
+		})
+	}
+	watermarks := map[string]string{}
+	p.tail(ctx, p.own("state"), func(record *kgo.Record) {
+		var position struct{ Data struct{ Watermark string } }
+		key := string(record.Key)
+		if !strings.HasPrefix(key, "position/") || json.Unmarshal(record.Value, &position) != nil || position.Data.Watermark == "" {
+			return
+		}
+		if before, now := watermarks[key], position.Data.Watermark; before != "" && p.source.order(now, before) < 0 {
+			p.report("backwards watermark: %s is %s after %s", key, now, before)
+		}
+		watermarks[key] = position.Data.Watermark
+		p.watermarks.Add(1)
+	})
+}
+
+func (p *pipeline) decode(record *kgo.Record) (row, error) {
+	data := record.Value
+	if data == nil {
+		data = record.Key
+	}
+	if !bytes.HasPrefix(data, []byte{0xC3, 0x01}) {
+		r, err := decodeJSON(data)
+		r.deleted = record.Value == nil
+		return r, err
+	}
+	var codec any
+	if !within(patience, func() bool { codec, _ = p.codecs.Load(hex.EncodeToString(data[2:10])); return codec != nil }) {
+		return row{}, fmt.Errorf("no schema %x", data[2:10])
+	}
+	native, _, err := codec.(*goavro.Codec).NativeFromBinary(data[10:])
+	fields, _ := native.(map[string]any)
+	for name, value := range fields {
+		if union, ok := value.(map[string]any); ok {
+			for _, fields[name] = range union { //nolint:revive // it has one member
+			}
+		}
+	}
+	r := row{change: change{deleted: record.Value == nil}}
+	r.id, _ = fields["id"].(int64)
+	r.seq, _ = fields["seq"].(int64)
+	r.text, _ = fields["note"].(string)
+	return r, err
+}
+
+// fields is a row as JSON and Parquet have it.
+type fields struct {
+	ID   int64  `json:"id" parquet:"id"`
+	Seq  int64  `json:"seq" parquet:"seq,optional"`
+	Note string `json:"note" parquet:"note,optional"`
+}
+
+func (f fields) row() row { return row{change: change{id: f.ID, seq: f.Seq}, text: f.Note} }
+
+func (c change) fields() fields { return fields{c.id, c.seq, c.note()} }
+
+func decodeJSON(data []byte) (row, error) {
+	var f fields
+	err := json.Unmarshal(data, &f)
+	return f.row(), err
+}
+
+// readTables judges the destination a few times a second. A look that fails, as when the server is down, counts for nothing.
+func (p *pipeline) readTables(ctx context.Context) {
+	for ; ctx.Err() == nil; last(ctx, 400*time.Millisecond) {
+		for _, s := range p.streams {
+			p.restoring.Lock()
+			if rows, err := p.table.read(s); err == nil {
+				if p.looks.Add(1); len(rows) > 0 {
+					s.delivered.Store(slices.MaxFunc(rows, func(a, b row) int { return int(a.seq - b.seq) }).seq)
+				}
+				if err := s.onTheWay(s.mode, rows); err != nil {
+					p.report("%s: %v", s.mode, err)
+				}
+			}
+			p.restoring.Unlock()
+		}
+	}
+}
+
+// exact says why some stream is not yet what it has to end as.
+func (p *pipeline) exact() error {
+	for _, s := range p.streams {
+		rows, err := p.table.read(s)
+		if err == nil {
+			err = s.exact(s.mode, rows)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", s.mode, err)
+		}
+	}
+	return nil
+}
