@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/pawl/pawl/internal/testkit"
 )
@@ -25,6 +27,7 @@ type servers struct {
 	t                   *testing.T
 	folder              string
 	brokers             [3]broker // by node id
+	direct              *kgo.Client
 	admin               *kadm.Client
 	source, destination *testkit.Server
 }
@@ -75,8 +78,11 @@ func startServers(t *testing.T) *servers {
 	s.source, s.destination = testkit.NewServer(t, "PAWL_TEST_POSTGRES_BIN").Init(), testkit.NewServer(t, "PAWL_TEST_POSTGRES_BIN").Init()
 	s.source.Start(postgresSettings)
 	s.destination.Start(postgresSettings)
-	s.admin = kadm.NewClient(s.client(t))
-	s.awaitBrokers()
+	s.direct = s.client(t)
+	s.admin = kadm.NewClient(s.direct)
+	for id := range s.brokers {
+		s.awaitBroker(id)
+	}
 	return s
 }
 
@@ -116,7 +122,8 @@ func child(ctx context.Context, program string, args ...string) *exec.Cmd {
 
 func (s *servers) java(args ...string) *exec.Cmd {
 	return child(context.Background(), "java", append([]string{
-		"-Xmx384m", "-Xmn96m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+		"-Xmx384m", "-Xmn96m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-BytecodeVerificationRemote",
+		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 		"-Dorg.slf4j.simpleLogger.showDateTime=true", "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 		"-cp", filepath.Join(testkit.Env(s.t, "PAWL_TEST_KAFKA_JARS"), "*"),
 	}, args...)...)
@@ -139,15 +146,15 @@ func (s *servers) killBroker(id int) bool {
 	return process.ProcessState != nil && !process.ProcessState.Exited()
 }
 
-// awaitBrokers waits until all three are up and have every partition.
-func (s *servers) awaitBrokers() {
+// awaitBroker waits until a broker says that all three are up and have every partition.
+func (s *servers) awaitBroker(id int) {
 	whole := func() bool {
 		ctx, cancel := context.WithTimeout(s.t.Context(), 3*time.Second)
 		defer cancel()
-		metadata, err := s.admin.Metadata(ctx)
-		synced := err == nil && len(metadata.Brokers) == len(s.brokers)
-		metadata.Topics.EachPartition(func(p kadm.PartitionDetail) { synced = synced && len(p.ISR) == len(p.Replicas) })
-		return synced
+		metadata, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, s.direct.Broker(id))
+		return err == nil && len(metadata.Brokers) == len(s.brokers) && !slices.ContainsFunc(metadata.Topics, func(t kmsg.MetadataResponseTopic) bool {
+			return slices.ContainsFunc(t.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return len(p.ISR) < len(p.Replicas) })
+		})
 	}
 	if !within(3*time.Minute, whole) {
 		s.t.Fatal("the brokers did not come to be in sync")

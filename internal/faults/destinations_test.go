@@ -22,12 +22,15 @@ type destination interface {
 }
 
 func newDestination(p *pipeline) destination {
-	if p.destination == "sqlite" {
+	switch p.destination {
+	case "sqlite":
 		return database{testkit.NewDatabase(p.t, "sqlite"), p}
+	case "postgres":
+		db := testkit.NewPostgres(p.t, p.servers.destination.URL())
+		p.urls["DESTINATION"] = db.Address
+		return database{db, p}
 	}
-	db := testkit.NewPostgres(p.t, p.servers.destination.URL())
-	p.urls["DESTINATION"] = db.Address
-	return database{db, p}
+	return folder{p}
 }
 
 type database struct {

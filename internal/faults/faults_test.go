@@ -23,16 +23,39 @@ var (
 	kinds    = flag.String("kinds", "", "deal only the faults whose names contain one of these, with commas between")
 )
 
-var fromOthers = &source{}
+var (
+	keepingAll = []string{"history", "append"}
+	replacing  = []string{"merge", "overwrite"}
+)
 
-// workloads are taken in turn, so many to a wave. The first wave has every source, destination and mode.
+// workloads are taken in turn, so many to a wave. The first wave has every source, kind of destination and mode.
 var workloads = []workload{
+	{fromCapture, "postgres", keepingAll},
+	{fromFiles, "sqlite", replacing},
+	{fromPolling, "parquet", []string{"merge"}},
+	{fromAPI, "postgres", []string{"merge"}},
+	{fromOthers, "postgres", []string{"merge"}},
+
 	{fromCapture, "postgres", []string{"merge"}},
-	{fromFiles, "sqlite", []string{"merge"}},
-	{fromPolling, "postgres", []string{"merge"}},
+	{fromFiles, "jsonl", keepingAll},
+	{fromPolling, "postgres", replacing},
+	{fromAPI, "parquet", replacing},
+	{fromOthers, "sqlite", keepingAll},
+
+	{fromCapture, "sqlite", []string{"merge", "history"}},
+	{fromFiles, "postgres", replacing},
+	{fromPolling, "sqlite", keepingAll},
+	{fromAPI, "sqlite", []string{"append", "overwrite"}},
+	{fromOthers, "jsonl", []string{"merge", "append"}},
+
+	{fromCapture, "parquet", []string{"merge", "history"}},
+	{fromFiles, "postgres", keepingAll},
+	{fromPolling, "jsonl", []string{"overwrite"}},
+	{fromAPI, "postgres", []string{"history", "overwrite"}},
+	{fromOthers, "postgres", keepingAll},
 }
 
-const perWave = 3
+const perWave = 5
 
 // build compiles the product. Flags can put changed files in place of its own.
 func build(t *testing.T, flags ...string) string {

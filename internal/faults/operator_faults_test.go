@@ -156,10 +156,9 @@ func killBroker(role func(*attack) int32) func(*attack) bool {
 		}
 		a.log.Printf("killing broker %d", id)
 		fired := a.servers.killBroker(id)
-		// Kafka may not have noticed before this, and would seem to be in sync.
-		a.last(5 * time.Second)
+		a.last(a.upTo(3 * time.Second))
 		a.servers.startBroker(id)
-		a.servers.awaitBrokers()
+		a.servers.awaitBroker(id)
 		return fired
 	}
 }

@@ -110,7 +110,11 @@ func startPipeline(t *testing.T, s *servers, binary string, w workload, seed uin
 func (p *pipeline) writeFile(f feed) {
 	lines := []string{"name: " + p.name, "kafka: {brokers: '${KAFKA}', partitions: 3}", f.settings, "destination: " + p.table.settings(), "streams:"}
 	for _, s := range p.streams {
-		lines = append(lines, fmt.Sprintf("  %s: {mode: %s, %s}", s.name, s.mode, f.stream(s)))
+		settings := f.stream(s)
+		if _, files := p.table.(folder); files && s.mode != "overwrite" {
+			settings += ", buckets: 3"
+		}
+		lines = append(lines, fmt.Sprintf("  %s: {mode: %s, %s}", s.name, s.mode, settings))
 	}
 	testkit.Must(p.t, os.WriteFile(filepath.Join(p.folder, "pawl.yaml"), []byte(strings.Join(lines, "\n")), 0o600))
 }

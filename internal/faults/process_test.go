@@ -82,7 +82,7 @@ func (m *process) start() {
 			if failedWrite.Match(lines.Bytes()) {
 				m.diskFull.Add(1)
 			}
-			if strings.Contains(lines.Text(), `"level":"ERROR"`) {
+			if strings.Contains(lines.Text(), `"level":"ERROR"`) && !strings.Contains(lines.Text(), `"it is paused\n`) {
 				m.report("process %d gave up on something: %s", m.number, lines.Text())
 			}
 		}

@@ -8,7 +8,9 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -75,34 +77,35 @@ func (p *pipeline) decode(record *kgo.Record) (row, error) {
 	}
 	native, _, err := codec.(*goavro.Codec).NativeFromBinary(data[10:])
 	fields, _ := native.(map[string]any)
-	for name, value := range fields {
-		if union, ok := value.(map[string]any); ok {
-			for _, fields[name] = range union { //nolint:revive // it has one member
-			}
-		}
-	}
-	r := row{change: change{deleted: record.Value == nil}}
-	r.id, _ = fields["id"].(int64)
-	r.seq, _ = fields["seq"].(int64)
-	r.text, _ = fields["note"].(string)
+	r := rowOf(fields)
+	r.deleted = record.Value == nil
 	return r, err
 }
 
-// fields is a row as JSON and Parquet have it.
-type fields struct {
-	ID   int64  `json:"id" parquet:"id"`
-	Seq  int64  `json:"seq" parquet:"seq,optional"`
-	Note string `json:"note" parquet:"note,optional"`
+// rowOf takes a row as the libraries for Avro, JSON and Parquet give it.
+func rowOf(fields map[string]any) (r row) {
+	text := func(name string) string {
+		value := fields[name]
+		if union, ok := value.(map[string]any); ok {
+			value = slices.Collect(maps.Values(union))[0]
+		}
+		if value == nil {
+			return ""
+		}
+		return fmt.Sprint(value)
+	}
+	r.id, _ = strconv.ParseInt(text("id"), 10, 64)
+	r.seq, _ = strconv.ParseInt(text("seq"), 10, 64)
+	r.text, r.deleted, r.from, r.to = text("note"), text("_op") == "d", text("_valid_from"), text("_valid_to")
+	return r
 }
 
-func (f fields) row() row { return row{change: change{id: f.ID, seq: f.Seq}, text: f.Note} }
-
-func (c change) fields() fields { return fields{c.id, c.seq, c.note()} }
-
 func decodeJSON(data []byte) (row, error) {
-	var f fields
-	err := json.Unmarshal(data, &f)
-	return f.row(), err
+	var fields map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	err := decoder.Decode(&fields)
+	return rowOf(fields), err
 }
 
 // readTables judges the destination a few times a second. A look that fails, as when the server is down, counts for nothing.

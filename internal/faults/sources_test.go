@@ -5,9 +5,15 @@ package faults
 import (
 	"cmp"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/pawl/pawl/internal/testkit"
 )
@@ -33,7 +39,9 @@ type feed struct {
 const columns = "key: [id], columns: {id: long, seq: long, note: string}"
 
 var (
-	fromFiles = &source{name: "files", everyChange: true, order: strings.Compare, open: openFiles}
+	fromFiles  = &source{name: "files", everyChange: true, order: strings.Compare, open: openFiles}
+	fromAPI    = &source{name: "http", order: strings.Compare, open: openAPI}
+	fromOthers = &source{name: "others' topics", everyChange: true, deletes: true, order: strings.Compare, open: openTopics}
 	// A log's watermark is a number in hexadecimal.
 	fromCapture = &source{name: "capture", everyChange: true, deletes: true, open: openCapture, order: func(a, b string) int {
 		if !strings.Contains(a, "/") || !strings.Contains(b, "/") {
@@ -121,4 +129,72 @@ func openTables(p *pipeline, settings func(*stream) string) feed {
 			"set seq = excluded.seq, note = excluded.note, changed = now() where t.seq <> excluded.seq", s.name, strings.Join(values, ",")))
 		return err
 	}}
+}
+
+// openAPI serves rows by day, of which the first are spread over six weeks. For an overwrite it serves the whole table.
+func openAPI(p *pipeline) feed {
+	var tables sync.Map
+	today := time.Now().UTC()
+	dayOf := func(c change) string {
+		if c.id < hotKeys || c.id >= hotKeys+400 {
+			return today.Format(time.DateOnly)
+		}
+		return today.AddDate(0, 0, -int(c.id%42)).Format(time.DateOnly)
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		table, _ := tables.Load(r.URL.Path[1:])
+		var rows []string
+		for _, c := range table.([]change) {
+			if day := dayOf(c); r.FormValue("from") <= day && day <= cmp.Or(r.FormValue("to"), day) {
+				rows = append(rows, fmt.Sprintf(`{"id":%d,"seq":%d,"note":%q,"day":%q}`, c.id, c.seq, c.note(), day))
+			}
+		}
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprintf(w, `{"data":[%s]}`, strings.Join(rows, ","))
+	}))
+	p.t.Cleanup(server.Close)
+	p.urls["SOURCE"] = server.URL
+	return feed{
+		settings: "source: {type: http, url: '${SOURCE}'}",
+		stream: func(s *stream) string {
+			if s.mode == "overwrite" {
+				return fmt.Sprintf("from: /%s, records: data, every: 1s, %s", s.name, columns)
+			}
+			return fmt.Sprintf("from: '/%s?from={from}&to={to}', records: data, every: 500ms, start: %s, window: 5d, cursor: day, version: seq, %s",
+				s.name, today.AddDate(0, 0, -41).Format(time.DateOnly), strings.Replace(columns, "{", "{day: date, ", 1))
+		},
+		write: func(s *stream, _ []change) error {
+			tables.Store(s.name, s.now())
+			return nil
+		},
+	}
+}
+
+// openTopics writes plain JSON. A key that is written only once may go to a partition that has been added.
+func openTopics(p *pipeline) feed {
+	client := p.servers.client(p.t, kgo.MetadataMaxAge(2*time.Second), kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
+		return func(record *kgo.Record, partitions int) int {
+			if record.Partition < hotKeys {
+				partitions = 3
+			}
+			return int(record.Partition) % partitions
+		}
+	})))
+	for _, s := range p.streams {
+		_, err := p.servers.admin.CreateTopic(p.t.Context(), 3, 3, map[string]*string{"cleanup.policy": new("compact"), "min.compaction.lag.ms": new("604800000")}, s.topic)
+		testkit.Must(p.t, err)
+	}
+	return feed{
+		stream: func(s *stream) string { return fmt.Sprintf("topic: %s, %s", s.topic, columns) },
+		write: func(s *stream, batch []change) error {
+			var records []*kgo.Record
+			for _, c := range batch {
+				record := &kgo.Record{Topic: s.topic, Partition: int32(c.id), Key: fmt.Appendf(nil, `{"id":%d}`, c.id)}
+				if records = append(records, record); !c.deleted {
+					record.Value = fmt.Appendf(nil, `{"id":%d,"seq":%d,"note":%q}`, c.id, c.seq, c.note())
+				}
+			}
+			return client.ProduceSync(p.t.Context(), records...).FirstErr() // which retries for itself, and doubles nothing
+		},
+	}
 }

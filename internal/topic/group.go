@@ -65,9 +65,23 @@ func (m *Member) Join(ctx context.Context, wants Share) (Share, error) {
 			return share, m.standing.enter(m.offer, share, yielded)
 		}
 		if err = m.outcome("joining", err); !errors.Is(err, ErrRebalance) {
+			if ctx.Err() == nil {
+				err = errors.Join(err, m.reconnect())
+			}
 			return nil, err
 		}
 	}
+}
+
+// reconnect has the coordinator looked for again. franz-go does that only if it cannot dial the
+// one that it knows, and a load balancer in front of a dead broker takes the call and then hangs up.
+func (m *Member) reconnect() error {
+	client, err := m.cluster.newClient()
+	if err == nil {
+		m.client.Close()
+		m.client = client
+	}
+	return err
 }
 
 func (m *Member) join(ctx context.Context) (generation int32, assignment []byte, err error) {
