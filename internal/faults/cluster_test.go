@@ -122,7 +122,7 @@ func child(ctx context.Context, program string, args ...string) *exec.Cmd {
 
 func (s *servers) java(args ...string) *exec.Cmd {
 	return child(context.Background(), "java", append([]string{
-		"-Xmx384m", "-Xmn96m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-BytecodeVerificationRemote",
+		"-Xmx384m", "-Xmn96m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote",
 		"-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 		"-Dorg.slf4j.simpleLogger.showDateTime=true", "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 		"-cp", filepath.Join(testkit.Env(s.t, "PAWL_TEST_KAFKA_JARS"), "*"),
