@@ -168,22 +168,18 @@ func (s *shelf) holds(log []thing) {
 	}
 }
 
-func TestCommit(t *testing.T) {
-	s3 := testkit.NewS3(t)
-	for where, server := range map[string]*testkit.S3{"folder": nil, "bucket": s3} {
-		for name, test := range map[string]func(*testing.T, *testkit.S3){
-			"a crash at any step is made good":            crashAtAnyStepIsMadeGood,
-			"a writer that froze in its commit is fenced": frozenWriterIsFenced,
-			"a damaged file is kept and rebuilt":          damagedFileIsRebuilt,
-			"a value cannot leave its folder":             valueCannotLeaveItsFolder,
-		} {
-			t.Run(where+"/"+name, func(t *testing.T) {
-				t.Parallel()
-				test(t, server)
-			})
-		}
+func commits(t *testing.T, s3 *testkit.S3) {
+	for name, test := range map[string]func(*testing.T, *testkit.S3){
+		"a crash at any step is made good":            crashAtAnyStepIsMadeGood,
+		"a writer that froze in its commit is fenced": frozenWriterIsFenced,
+		"a damaged file is kept and rebuilt":          damagedFileIsRebuilt,
+		"a value cannot leave its folder":             valueCannotLeaveItsFolder,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, s3)
+		})
 	}
-	t.Run("a server that ignores conditions is refused", func(t *testing.T) { serverThatIgnoresConditionsIsRefused(t, s3) })
 }
 
 var errCrash = errors.New("the process has died")

@@ -243,10 +243,13 @@ func suite(t *testing.T, format string, s3 *testkit.S3) {
 	})
 }
 
-func TestParquetInAFolder(t *testing.T) { suite(t, "parquet", nil) }
-
-func TestCSVInAFolder(t *testing.T) { suite(t, "csv", nil) }
-
-func TestJSONLinesInABucket(t *testing.T) {
-	suite(t, "jsonl", testkit.NewS3(t))
+// The bucket comes last, which gives its server time to warm up.
+func TestDestinations(t *testing.T) {
+	s3 := testkit.NewS3(t)
+	t.Run("parquet in a folder", func(t *testing.T) { suite(t, "parquet", nil) })
+	t.Run("csv in a folder", func(t *testing.T) { suite(t, "csv", nil) })
+	t.Run("commits in a folder", func(t *testing.T) { commits(t, nil) })
+	t.Run("jsonl in a bucket", func(t *testing.T) { suite(t, "jsonl", s3) })
+	t.Run("commits in a bucket", func(t *testing.T) { commits(t, s3) })
+	t.Run("a server that ignores conditions is refused", func(t *testing.T) { serverThatIgnoresConditionsIsRefused(t, s3) })
 }

@@ -22,7 +22,8 @@ const (
 	S3Region    = "us-east-1"
 )
 
-// S3 is a SeaweedFS server on loopback, with one empty bucket. It takes seconds to start, so let subtests share it.
+// S3 is a SeaweedFS server on loopback, with one empty bucket. Let subtests share it: version 4.18
+// holds back all writes but the first until it has run for 15 s.
 type S3 struct {
 	t        testing.TB
 	Client   *minio.Client
@@ -47,8 +48,6 @@ func NewS3(t testing.TB) *S3 {
 	var log bytes.Buffer
 	server := exec.Command(Env(t, "PAWL_TEST_WEED"), args...)
 	server.Dir, server.Stdout, server.Stderr, server.Env = folder, &log, &log, []string{"HOME=" + folder}
-	// A server that has just started waits 15 s before it makes a second volume for a bucket.
-	server.Env = append(server.Env, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1")
 	Must(t, server.Start())
 	ready := false
 	t.Cleanup(func() {
