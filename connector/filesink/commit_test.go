@@ -310,7 +310,7 @@ func valueCannotLeaveItsFolder(t *testing.T, s3 *testkit.S3) {
 	var log []thing
 	var want []string
 	for value, folder := range folders {
-		log, want = append(log, thing{int64(len(log)), value, "1.00"}), append(want, "%2E.%2Fthings/name="+folder+"/part-1-of-1.jsonl")
+		log, want = append(log, thing{int64(len(log)), value, "1.00"}), append(want, "%2E.%2Fthings/by_name="+folder+"/part-1-of-1.jsonl")
 	}
 	w := s.writer(s.settings(), "partition_by: [name]", "id", "name")
 	w.table.Name = "../things"

@@ -82,15 +82,29 @@ func (s *sink) layoutOf(table connector.Table) (*layout, error) {
 		if column < 0 || !l.stored.Columns[column].Type.CanBeKey() {
 			return nil, unfit(fmt.Errorf("`partition_by` names %q, which is not a column that a folder can be named for; the columns are %s", name, strings.Join(l.stored.Names(), ", ")))
 		}
-		if kind := l.stored.Columns[column].Type.Kind; kind.Dated() && kind != schema.Date {
-			name = strings.TrimLeft(name, "_") + "_day"
-		}
-		l.levels = append(l.levels, level{string(appendEscaped(nil, []byte(name), "._")) + "=", column})
+		l.levels = append(l.levels, level{l.labelOf(l.stored.Columns[column]), column})
 	}
 	if err := p.fits(table.Mode, table.Schema.Key, false); err != nil {
 		return nil, unfit(fmt.Errorf("`partition_by`: %w", err))
 	}
 	return l, nil
+}
+
+// labelOf names the next level's folders, and never as a column is named: DuckDB would then
+// guess that column's type from the path, and pyarrow would refuse to read the folder.
+func (l *layout) labelOf(column schema.Column) string {
+	label := func(name string) string { return string(appendEscaped(nil, []byte(name), "")) + "=" }
+	taken := func(name string) bool {
+		return slices.ContainsFunc(l.stored.Columns, func(c schema.Column) bool { return strings.EqualFold(c.Name, name) }) ||
+			slices.ContainsFunc(l.levels, func(earlier level) bool { return earlier.label == label(name) })
+	}
+	name := "date"
+	if !column.Type.Kind.Dated() || taken(name) {
+		for name = "by_" + column.Name; taken(name); {
+			name = "by_" + name
+		}
+	}
+	return label(name)
 }
 
 // appendEscaped percent-encodes all that a file system, a glob or a reader could take for more than a name.
