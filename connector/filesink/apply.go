@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -129,18 +131,52 @@ func (t *transaction) progress() progress {
 	return after
 }
 
+// visits lists the files that the transaction has to read.
+func (t *transaction) visits(ctx context.Context) ([]string, error) {
+	names, all := slices.Collect(maps.Keys(t.changes.files)), t.Whole || t.reshapes() && !t.Dry
+	if !all && !t.foldsCase {
+		return names, nil
+	}
+	touched := len(names)
+	for name, err := range t.sink.files(ctx, t.home) {
+		if err != nil {
+			return nil, err
+		}
+		if t.changes.files[name] == nil && t.owns(name) {
+			names = append(names, name)
+		}
+	}
+	if t.foldsCase {
+		if err := t.distinct(names); err != nil {
+			return nil, err
+		}
+	}
+	if !all {
+		names = names[:touched]
+	}
+	return names, nil
+}
+
+// distinct refuses two folders that the file system would take for one.
+func (t *transaction) distinct(names []string) error {
+	spellings := map[string]string{}
+	for _, name := range names {
+		for folder := path.Dir(name); folder != "."; folder = path.Dir(folder) {
+			if other, found := spellings[strings.ToLower(folder)]; found && other != folder {
+				return connector.Fatalf(connector.DestinationUnfit, "the file system of %s cannot tell %s from %s", t.store.where(t.home, ""), folder, other).
+					Hint("Use one that tells upper from lower case, or take that column out of `partition_by`.")
+			}
+			spellings[strings.ToLower(folder)] = folder
+		}
+	}
+	return nil
+}
+
 // rewriteAll drafts the next content of each file that changes.
 func (t *transaction) rewriteAll(ctx context.Context) error {
-	names := slices.Collect(maps.Keys(t.changes.files))
-	if t.Whole || t.reshapes() && !t.Dry {
-		for name, err := range t.sink.files(ctx, t.home) {
-			if err != nil {
-				return err
-			}
-			if t.changes.files[name] == nil && t.owns(name) {
-				names = append(names, name)
-			}
-		}
+	names, err := t.visits(ctx)
+	if err != nil {
+		return err
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxRewrites)

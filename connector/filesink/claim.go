@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -52,6 +53,8 @@ type claim struct {
 	store   store
 	state   state
 	version string
+	// foldsCase says that the table has folders, on a file system that ignores the case of their names.
+	foldsCase bool
 }
 
 func unconditional(where string) error {
@@ -155,7 +158,13 @@ func (s *sink) Claim(ctx context.Context, table connector.Table, partitions []in
 	if err := s.store.sweep(c.home); err != nil {
 		return nil, err
 	}
-	c.state.Drafts = nil
+	if c.state.Drafts = nil; len(c.levels) > 0 {
+		again, err := s.store.open(ctx, c.home, strings.ToUpper(ownFolder)+path.Base(stateFile))
+		if err != nil {
+			return nil, err
+		}
+		c.foldsCase = again != nil && again.Close() == nil
+	}
 	checkpoints := make([]offsets.Checkpoint, len(partitions))
 	for i, partition := range partitions {
 		checkpoints[i] = c.checkpoint(partition)

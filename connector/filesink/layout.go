@@ -194,7 +194,7 @@ func appendSortable(dst, value []byte, kind schema.Kind) []byte {
 	switch {
 	case kind.Integral():
 		return binary.BigEndian.AppendUint64(dst, uint64(schema.ReadLong(value))^1<<63)
-	case kind == schema.Float || kind == schema.Double:
+	case isFloat(kind):
 		bits := math.Float64bits(schema.ReadFloat(value))
 		return binary.BigEndian.AppendUint64(dst, bits^(uint64(int64(bits)>>63)|1<<63))
 	case kind == schema.Boolean:

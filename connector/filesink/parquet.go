@@ -1,8 +1,10 @@
 package filesink
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 
 	"github.com/parquet-go/parquet-go"
@@ -57,10 +59,19 @@ type parquetWriter struct {
 }
 
 func (f parquetFormat) newWriter(out io.Writer) rowWriter {
-	return &parquetWriter{parquetFormat: f, values: make([][]parquet.Value, len(f.Columns)), out: parquet.NewWriter(out, f.file,
-		parquet.Compression(&parquet.Snappy), parquet.DataPageStatistics(false), parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain),
-		parquet.PageBufferSize(min(128<<10, groupBytes/2/len(f.Columns))))}
+	options := []parquet.WriterOption{
+		f.file, parquet.Compression(&parquet.Snappy), parquet.DefaultEncodingFor(parquet.ByteArray, &parquet.Plain),
+		parquet.DataPageStatistics(false), parquet.PageBufferSize(min(128<<10, groupBytes/2/len(f.Columns))),
+	}
+	for i, path := range f.file.Columns() {
+		if isFloat(f.Columns[i].Type.Kind) { // bounds leave NaN out, and DuckDB would pass over those rows
+			options = append(options, parquet.SkipPageBounds(path...))
+		}
+	}
+	return &parquetWriter{parquetFormat: f, values: make([][]parquet.Value, len(f.Columns)), out: parquet.NewWriter(out, options...)}
 }
+
+func isFloat(kind schema.Kind) bool { return kind == schema.Float || kind == schema.Double }
 
 func (w *parquetWriter) write(row schema.Fields) error {
 	for i, value := range row {
@@ -104,19 +115,28 @@ func (w *parquetWriter) flush() error {
 	if w.grouped, w.batch, w.arena = w.grouped+w.batch, 0, w.arena[:0]; w.grouped < groupBytes {
 		return nil
 	}
+	return w.endGroup()
+}
+
+// endGroup writes the row group, and mends the bounds of its pages, which the library keeps until the file ends.
+// Those that it skipped are zero, which readers would believe. The others are short slices that hold on to whole values.
+func (w *parquetWriter) endGroup() error {
 	w.grouped = 0
 	err := w.out.Flush()
-	// The library keeps each page's bounds until the file ends, as short slices that hold on to the whole values.
-	for _, index := range w.out.File().ColumnIndexes() {
+	for i, index := range w.out.File().ColumnIndexes() {
 		for page := range index.MinValues {
-			index.MinValues[page], index.MaxValues[page] = slices.Clone(index.MinValues[page]), slices.Clone(index.MaxValues[page])
+			low, high := slices.Clone(index.MinValues[page]), slices.Clone(index.MaxValues[page])
+			if kind := w.Columns[i].Type.Kind; isFloat(kind) && !index.NullPages[page] {
+				low, high = schema.AppendFloat(nil, math.Inf(-1), kind), schema.AppendFloat(nil, math.Inf(1), kind)
+			}
+			index.MinValues[page], index.MaxValues[page] = low, high
 		}
 	}
 	return err
 }
 
 func (w *parquetWriter) close() error {
-	if err := w.flush(); err != nil {
+	if err := cmp.Or(w.flush(), w.endGroup()); err != nil {
 		return err
 	}
 	return w.out.Close()

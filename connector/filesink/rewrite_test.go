@@ -1,14 +1,18 @@
 package filesink
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/parquet-go/parquet-go"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/testkit"
@@ -85,6 +89,19 @@ func TestOverwriteReplacesWhatAnEarlierTopicLeft(t *testing.T) {
 	s.holds(log)
 }
 
+func TestFoldersThatWouldBeOneAreRefused(t *testing.T) {
+	s, log := newShelf(t, "csv", nil), slices.Concat(things(1, 1, "a"), things(2, 2, "A"), things(3, 3, "A"))
+	w := s.writer(s.settings(), "partition_by: name", "id", "name").claim()
+	w.must(log[:1])
+	testkit.Must(t, os.Symlink("_pawl", s.root+"things/_PAWL")) // as on a file system that ignores case
+	if _, err := w.claim().deliver(log); connector.AsFatal(err) == nil || !strings.Contains(err.Error(), "cannot tell by_name=a from by_name=A") {
+		t.Errorf("Apply returned %v", err)
+	}
+	testkit.Must(t, os.Remove(s.root+"things/_PAWL"))
+	w.claim().must(log)
+	s.holds(log)
+}
+
 func TestNewest(t *testing.T) {
 	s := newShelf(t, "jsonl", nil)
 	w := s.claim("mode: merge")
@@ -100,6 +117,27 @@ func TestNewest(t *testing.T) {
 			t.Errorf("got %q, not %q", got, want)
 		}
 		w.must([]thing{{1, "a", "9.5"}, {2, "a", "-2"}, {3, "a", "128"}, {4, "b", "200"}, {5, "a", "300.01"}, {6, "a", "-0.01"}})
+	}
+}
+
+// Spark and Trino skip pages by their bounds.
+func TestTheBoundsOfPagesHoldTheirValues(t *testing.T) {
+	rows, err := schema.New(schema.Shape{Key: []string{"id"}, Columns: []schema.Column{
+		{Name: "id", Type: schema.Type{Kind: schema.Long}}, {Name: "x", Type: schema.Type{Kind: schema.Double}},
+	}})
+	testkit.Must(t, err)
+	var content bytes.Buffer
+	out := newParquet(rows).newWriter(&content)
+	testkit.Must(t, out.write(schema.Fields{schema.AppendLong(nil, 7), schema.AppendFloat(nil, 7, schema.Double)}))
+	testkit.Must(t, out.close())
+	file, err := parquet.OpenFile(bytes.NewReader(content.Bytes()), int64(content.Len()))
+	testkit.Must(t, err)
+	for i, value := range []any{int64(7), 7.0} {
+		chunk := file.RowGroups()[0].ColumnChunks()[i]
+		index, err := chunk.ColumnIndex()
+		if testkit.Must(t, err); parquet.Search(index, parquet.ValueOf(value), chunk.Type()) != 0 {
+			t.Errorf("the page of %s is said to hold %v to %v", rows.Columns[i].Name, index.MinValue(0), index.MaxValue(0))
+		}
 	}
 }
 
