@@ -19,6 +19,8 @@ import (
 
 const (
 	pollEvery = 5 * time.Second
+	// pollSessions is how many connections all polled streams share.
+	pollSessions = 4
 	// blindLookback is the default where open transactions cannot be seen.
 	blindLookback = 5 * time.Minute
 	// manyTies is how many rows may share the watermark's cursor and still be read again by each poll.
@@ -47,39 +49,71 @@ type poller struct {
 // poll reads a table by its cursor, or whole. A trial reads captured tables whole, since it may make no slot.
 func (r *reading) poll(ctx context.Context) error {
 	var pollers []*poller
-	for _, t := range r.live {
-		p := &poller{reading: r, table: t, cursor: t.Rules.Schema.Index(t.entry.Cursor), lookback: t.entry.Lookback}
-		if err := p.open(ctx); err != nil {
+	round := func() error {
+		if err := r.checkPolled(ctx); err != nil {
 			return err
 		}
-		pollers = append(pollers, p)
-	}
-	for {
+		for _, t := range r.live[len(pollers):] {
+			p := &poller{reading: r, table: t, cursor: t.Rules.Schema.Index(t.entry.Cursor), lookback: t.entry.Lookback}
+			if err := p.open(ctx); err != nil {
+				return err
+			}
+			pollers = append(pollers, p)
+		}
 		for _, p := range pollers {
 			if err := p.read(ctx); err != nil {
 				return ofTable(p.table, err)
 			}
 		}
-		if !r.Follow {
-			return nil
+		return nil
+	}
+	for {
+		if err := r.borrow(ctx, round); err != nil || !r.Follow {
+			return err
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-time.After(cmp.Or(r.live[0].entry.Every, pollEvery)):
 		}
-		if r.conn.Ping(ctx) != nil { // it may have been idle for hours
-			fresh, err := r.connect(ctx)
-			if err != nil {
-				return err
-			}
+	}
+}
+
+// borrow does some work with one of the sessions that all polled streams share.
+func (r *reading) borrow(ctx context.Context, work func() error) (err error) {
+	select {
+	case r.conn = <-r.sessions:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if r.conn != nil && r.conn.Ping(ctx) != nil { // it may have been idle for hours
+		r.conn.close()
+		r.conn = nil
+	}
+	if r.conn == nil {
+		r.conn, err = r.connect(ctx)
+	}
+	if err == nil {
+		if err = work(); err != nil || !r.Follow {
 			r.conn.close()
-			*r.conn = *fresh
-		}
-		if err := r.checkCatalog(ctx, r.conn); err != nil {
-			return err
+			r.conn = nil
 		}
 	}
+	r.sessions <- r.conn
+	return err
+}
+
+// checkPolled is checkCatalog, which one of a wildcard's streams does for all of them each second.
+func (r *reading) checkPolled(ctx context.Context) error {
+	e := r.live[0].entry
+	if e.wildcard() && !r.Task.Log && time.Since(time.Unix(0, e.checked.Load())) < time.Second {
+		return nil
+	}
+	err := r.checkCatalog(ctx, r.conn)
+	if err == nil {
+		e.checked.Store(time.Now().UnixNano())
+	}
+	return err
 }
 
 func (p *poller) kind() schema.Kind { return p.Rules.Schema.Columns[p.cursor].Type.Kind }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -34,9 +35,10 @@ type source struct {
 	MaxWAL string `yaml:"max_wal"`
 	Gentle gentle `yaml:",inline"`
 
-	ownName string // of the slot and the publication that Pawl makes
-	maxWAL  uint64
-	entries []*entry
+	ownName  string // of the slot and the publication that Pawl makes
+	maxWAL   uint64
+	entries  []*entry
+	sessions chan *session // for polls; nil stands for one that is not open
 
 	mu        sync.Mutex
 	described *description
@@ -62,7 +64,8 @@ type entry struct {
 	Start    string        `yaml:"start"`
 	Gentle   gentle        `yaml:",inline"`
 
-	schema, table string // as typed; the schema may be empty, and the table *
+	checked       atomic.Int64 // when a poll last found its tables unchanged
+	schema, table string       // as typed; the schema may be empty, and the table *
 }
 
 func (e *entry) wildcard() bool { return e.table == "*" }
@@ -74,7 +77,10 @@ var (
 )
 
 func newSource(config connector.Config, entries []connector.Entry) (connector.Source, error) {
-	s := &source{MaxWAL: "10GB", ownName: "pawl_" + config.Pipeline}
+	s := &source{MaxWAL: "10GB", ownName: "pawl_" + config.Pipeline, sessions: make(chan *session, pollSessions)}
+	for range pollSessions {
+		s.sessions <- nil
+	}
 	if !slotName.MatchString(s.ownName) {
 		plain := strings.ToLower(strings.ReplaceAll(s.ownName, "-", "_"))
 		s.ownName = fmt.Sprintf("%.54s_%08x", plain, uint32(xxh3.HashString(config.Pipeline)))
@@ -230,14 +236,9 @@ func (s *source) Describe(ctx context.Context) ([]connector.Task, error) {
 }
 
 // Read implements connector.Source.
-func (s *source) Read(ctx context.Context, request connector.Request, out connector.Output) error {
-	conn, err := s.connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.close()
+func (s *source) Read(ctx context.Context, request connector.Request, out connector.Output) (err error) {
 	s.mu.Lock()
-	r := &reading{source: s, Request: request, description: s.described, conn: conn, out: out}
+	r := &reading{source: s, Request: request, description: s.described, out: out}
 	s.mu.Unlock()
 	for _, t := range r.description.tables {
 		if slices.ContainsFunc(request.Task.Streams, func(stream connector.Stream) bool { return stream.Name == t.Name }) {
@@ -246,9 +247,6 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 	}
 	if len(r.live) == 0 && request.Trial {
 		return nil
-	}
-	if err := r.checkCatalog(ctx, conn); err != nil {
-		return err
 	}
 	for _, t := range r.live {
 		var names []string
@@ -259,10 +257,17 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 			return err
 		}
 	}
-	if request.Task.Log && !request.Trial {
-		return r.capture(ctx)
+	if !request.Task.Log || request.Trial {
+		return r.poll(ctx)
 	}
-	return r.poll(ctx)
+	if r.conn, err = s.connect(ctx); err != nil {
+		return err
+	}
+	defer r.conn.close()
+	if err := r.checkCatalog(ctx, r.conn); err != nil {
+		return err
+	}
+	return r.capture(ctx)
 }
 
 // reading is one call of Read.
