@@ -13,7 +13,7 @@ const (
 	runHeader    = "run"    // the id of the run that published it
 	orderHeader  = "order"  // <rank>.<line>
 	schemaHeader = "schema" // under `format: json`, the schema's id
-	maxHeaders   = 4
+	maxHeaders   = 5
 )
 
 // Change is what a record does to its key.
@@ -64,7 +64,7 @@ func (s *Stamp) headers(dst []kgo.RecordHeader, change Change, order []byte) []k
 	if s.schema != nil {
 		dst = append(dst, kgo.RecordHeader{Key: schemaHeader, Value: s.schema})
 	}
-	return dst
+	return append(dst, formatHeader)
 }
 
 // Batch is the content of one transaction.
