@@ -154,9 +154,9 @@ func (b *Builder) Restore(saved *Saved) {
 
 // Finish returns the row, which is valid until Reset. An invalid row still has the columns that could be converted.
 func (b *Builder) Finish() (Fields, *Invalid) {
-	for i := range b.rules.columns {
-		if c := &b.rules.columns[i]; b.row[i] == nil && b.invalid == nil {
-			if c.isKey {
+	for i, value := range b.row[:len(b.rules.columns)] {
+		if value == nil && b.invalid == nil {
+			if c := &b.rules.columns[i]; c.isKey {
 				b.missingKey(i)
 			} else if !c.Nullable {
 				b.fail(b.rules.Inputs[i].Name, fmt.Sprintf("it has no value; if that is allowed, make its type %s?", c.Type))
@@ -230,9 +230,11 @@ func (b *Builder) parseWith(parse parseFunc, input int, text []byte, typed bool)
 	}
 	if err != nil {
 		b.reject(input, text, err)
-		return
+	} else if c.unruled {
+		b.row[input] = b.values[start:]
+	} else {
+		b.accept(input, start)
 	}
-	b.accept(input, start)
 }
 
 func (b *Builder) array(c *columnRules, parse parseFunc, text []byte) error {

@@ -2,6 +2,7 @@ package schema
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"regexp"
@@ -55,10 +56,12 @@ type datePart struct {
 
 // day reads a date off the front, as days from 1970-01-01.
 func (o dateOrder) day(in *input, text []byte) (days int64, rest []byte, err error) {
-	if len(text) >= 10 && text[4] == '-' && text[7] == '-' && (len(text) == 10 || text[10]-'0' > 9) && (o.year != 0 || o.month != 2) {
-		if century, year, month, dom := pair(text), pair(text[2:]), pair(text[5:]), pair(text[8:]); century|year|month|dom >= 0 {
-			days, err = civilDays(100*century+year, month, dom)
-			return days, text[10:], err
+	if (len(text) == 10 || len(text) > 10 && text[10]-'0' > 9) && (o.year != 0 || o.month != 2) {
+		if days, ok := isoDay(text); ok {
+			return days, text[10:], nil
+		}
+		if _, _, _, shaped := threePairs(text[2:], '-'); shaped && countDigits(text) == 4 {
+			return 0, nil, errNoSuchDay
 		}
 	}
 	signed := len(text) > 0 && (text[0] == '-' || text[0] == '+')
@@ -103,12 +106,21 @@ func (in *input) noteOrder(dayFirst bool) error {
 	return nil
 }
 
-// pair reads two digits, or returns -1.
-func pair(text []byte) int64 {
-	if tens, ones := text[0]-'0', text[1]-'0'; tens <= 9 && ones <= 9 {
-		return int64(10*tens + ones)
-	}
-	return -1
+// isoDay reads 2026-01-15 off the front of at least ten bytes.
+func isoDay(text []byte) (days int64, ok bool) {
+	year, month, dom, ok := threePairs(text[2:], '-')
+	thousands, hundreds := int64(text[0]-'0'), int64(text[1]-'0')
+	days, err := civilDays(1000*thousands+100*hundreds+year, month, dom)
+	return days, ok && thousands <= 9 && hundreds <= 9 && err == nil
+}
+
+// threePairs reads eight bytes such as 09:30:15 at once.
+func threePairs(text []byte, mark uint64) (first, second, third int64, ok bool) {
+	const zeros, marks = 0x3030003030003030, 0x0000010000010000
+	digits := binary.LittleEndian.Uint64(text) ^ (zeros | mark*marks)
+	pairs := 10*digits + digits>>8
+	// Adding 0x76 sets the high bit of a byte above 9, and adding 0x7f that of one above 0.
+	return int64(byte(pairs)), int64(byte(pairs >> 24)), int64(byte(pairs >> 48)), (digits|(digits+0x76767f76767f7676))&0x8080808080808080 == 0
 }
 
 func (o dateOrder) parts(text []byte, signed bool) (parts [3]datePart, rest []byte, ok bool) {

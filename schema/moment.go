@@ -77,7 +77,35 @@ func (p *momentParser) timeOfDay(_ *input, dst, text []byte) ([]byte, error) {
 	return AppendLong(dst, micros), err
 }
 
+// inUTC reads the usual instant, 2026-01-15T09:30:00 with any microseconds and then Z, +00 or +00:00, several digits at a time.
+func inUTC(text []byte) (micros int64, ok bool) {
+	if len(text) < 20 || text[10] != 'T' && text[10] != ' ' {
+		return 0, false
+	}
+	days, ok := isoDay(text)
+	hour, minute, second, clocked := threePairs(text[11:], ':')
+	rest := text[19:]
+	if rest[0] == '.' {
+		size := 1
+		for ; size < len(rest) && size <= 6 && rest[size]-'0' <= 9; size++ {
+			micros = 10*micros + int64(rest[size]-'0')
+		}
+		micros, rest = micros*powersOfTen[7-size], rest[size:]
+	}
+	ok = ok && clocked && hour < 24 && minute < 60 && second < 60 && (string(rest) == "+00:00" || string(rest) == "Z" || string(rest) == "+00")
+	return (days*secondsPerDay+hour*3600+minute*60+second)*1e6 + micros, ok
+}
+
 func (p *momentParser) moment(in *input, dst, text []byte) ([]byte, error) {
+	if !p.order.given && p.kind == Timestamp {
+		if micros, ok := inUTC(text); ok {
+			return AppendLong(dst, micros), nil
+		}
+	} else if !p.order.given && p.kind == Date && len(text) == 10 {
+		if days, ok := isoDay(text); ok {
+			return AppendLong(dst, days), nil
+		}
+	}
 	days, rest, err := p.order.day(in, text)
 	if err != nil {
 		return p.infinity(dst, text, err)
@@ -183,9 +211,10 @@ func (p *momentParser) clock(text []byte) (micros int64, rest []byte, err error)
 
 // hoursMinutesSeconds reads one to three numbers, with or without colons.
 func hoursMinutesSeconds(text []byte) (hour, minute, second int64, rest []byte, ok bool) {
-	if len(text) >= 8 && text[2] == ':' && text[5] == ':' && (len(text) == 8 || text[8]-'0' > 9) {
-		hour, minute, second = pair(text), pair(text[3:]), pair(text[6:])
-		return hour, minute, second, text[8:], hour|minute|second >= 0 && minute < 60 && second < 60
+	if len(text) == 8 || len(text) > 8 && text[8]-'0' > 9 {
+		if hour, minute, second, ok := threePairs(text, ':'); ok {
+			return hour, minute, second, text[8:], minute < 60 && second < 60
+		}
 	}
 	size := countDigits(text)
 	switch rest = text[size:]; size {

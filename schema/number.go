@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"math"
 	"math/big"
 	"strconv"
 )
@@ -48,9 +47,24 @@ type numeral struct {
 	scientific bool
 }
 
+// appendNumber appends n / 10^decimals as an integer or a decimal, if the type plainly holds it.
+func (t *Type) appendNumber(dst []byte, n int64, decimals int) (_ []byte, fits bool) {
+	if t.Kind != Decimal {
+		if decimals > 0 || t.Kind == Int && n != int64(int32(n)) {
+			return dst, false
+		}
+		return AppendLong(dst, n), true
+	}
+	shift := t.Scale - decimals
+	if room := min(t.Precision, maxShortDigits) - shift; shift < 0 || room < 0 || max(n, -n) >= powersOfTen[room] {
+		return dst, false
+	}
+	return AppendUnscaled(dst, n*powersOfTen[shift]), true
+}
+
 func (p *numberParser) integer(in *input, dst, text []byte) ([]byte, error) {
-	n, decimals, ok := plainNumber(text)
-	if !ok || decimals > 0 {
+	n, decimals, size := leadingNumber(text)
+	if size == 0 || size < len(text) || decimals > 0 {
 		digits, err := p.scaled(in, text, 19)
 		if err != nil {
 			return dst, err
@@ -59,18 +73,18 @@ func (p *numberParser) integer(in *input, dst, text []byte) ([]byte, error) {
 			return dst, p.tooLarge()
 		}
 	}
-	if p.Kind == Int && (n < math.MinInt32 || n > math.MaxInt32) {
+	dst, fits := p.appendNumber(dst, n, 0)
+	if !fits {
 		return dst, p.tooLarge()
 	}
-	return AppendLong(dst, n), nil
+	return dst, nil
 }
 
 func (p *numberParser) decimal(in *input, dst, text []byte) ([]byte, error) {
-	n, decimals, ok := plainNumber(text)
-	shift := p.Scale - decimals
-	if unambiguous := in.typed || decimals != 3 && p.mark != ','; ok && unambiguous && shift >= 0 {
-		if room := min(p.Precision, maxShortDigits) - shift; room >= 0 && max(n, -n) < powersOfTen[room] {
-			return AppendUnscaled(dst, n*powersOfTen[shift]), nil
+	n, decimals, size := leadingNumber(text)
+	if unambiguous := in.typed || decimals != 3 && p.mark != ','; size > 0 && size == len(text) && unambiguous {
+		if dst, fits := p.appendNumber(dst, n, decimals); fits {
+			return dst, nil
 		}
 	}
 	digits, err := p.scaled(in, text, p.Precision)
@@ -78,7 +92,7 @@ func (p *numberParser) decimal(in *input, dst, text []byte) ([]byte, error) {
 		return dst, err
 	}
 	if len(digits) <= maxShortDigits {
-		n, _, _ = plainNumber(digits)
+		n, _, _ = leadingNumber(digits)
 		return AppendUnscaled(dst, n), nil
 	}
 	large, _ := new(big.Int).SetString(string(digits), 10)
@@ -122,29 +136,29 @@ func hasValue(text []byte) bool {
 
 func (p *numberParser) tooLarge() error { return fmt.Errorf("is too large for %s", p.Item()) }
 
-// plainNumber reads the usual case: a sign, up to 18 digits and perhaps a point.
-func plainNumber(text []byte) (n int64, decimals int, ok bool) {
+// leadingNumber reads the usual case off the front: a sign, up to 18 digits and perhaps a point. Otherwise size is 0.
+func leadingNumber(text []byte) (n int64, decimals, size int) {
 	negative := len(text) > 0 && text[0] == '-'
 	if negative {
-		text = text[1:]
+		size++
 	}
-	if len(text) == 0 || len(text) > maxShortDigits {
-		return 0, 0, false
+	start := size
+	for ; size < len(text) && text[size]-'0' <= 9; size++ {
+		n = n*10 + int64(text[size]-'0')
 	}
-	for i, char := range text {
-		switch {
-		case char-'0' <= 9:
-			n = n*10 + int64(char-'0')
-		case char == '.' && decimals == 0 && i+1 < len(text):
-			decimals = len(text) - i - 1
-		default:
-			return 0, 0, false
+	digits := size - start
+	if size+1 < len(text) && text[size] == '.' && text[size+1]-'0' <= 9 {
+		for size++; size < len(text) && text[size]-'0' <= 9; size++ {
+			n, decimals = n*10+int64(text[size]-'0'), decimals+1
 		}
 	}
-	if negative {
+	switch digits += decimals; {
+	case digits == 0 || digits > maxShortDigits:
+		return 0, 0, 0
+	case negative:
 		n = -n
 	}
-	return n, decimals, true
+	return n, decimals, size
 }
 
 // scaled spells the number times 10^scale as an integer, if that loses no digit.

@@ -66,6 +66,7 @@ type columnRules struct {
 	keepsAll bool // the empty text is a value
 	isKey    bool
 	hashed   bool
+	unruled  bool // it is one value, which stands as it is parsed
 }
 
 // Compile checks a spec. Its errors are of type *SettingError.
@@ -83,6 +84,7 @@ func Compile(spec Spec) (*Rules, error) {
 			return nil, badSetting(mistake.Err, append([]string{"columns", input.Name}, mistake.Path...)...)
 		}
 		rules.isKey, rules.hashed = slices.Contains(spec.Key, input.Name), slices.Contains(spec.Hash, input.Name)
+		rules.unruled = rules.unruled && !rules.hashed
 		column := input.Column
 		if rules.hashed {
 			column = Column{Name: input.Name, Type: Type{Kind: String, Nullable: input.Type.Nullable}}
@@ -154,6 +156,7 @@ func compileColumn(input Input) (columnRules, error) {
 	}
 	c.plain, _ = newParser(Input{Column: input.Column})
 	c.check, err = compileCheck(input)
+	c.unruled = c.check == nil && c.nulls == nil && !c.Array && c.Kind != JSON
 	return c, err
 }
 

@@ -22,6 +22,11 @@ type Scalar struct {
 	Bytes []byte
 }
 
+// Reset makes the scalar the zero of a kind.
+func (s *Scalar) Reset(kind Kind, scale int) {
+	s.Kind, s.Scale, s.Long, s.Nanos, s.Float, s.Bytes = kind, scale, 0, 0, 0, nil
+}
+
 // maxDecimalBytes hold more than MaxPrecision digits.
 const maxDecimalBytes = 512
 

@@ -36,13 +36,12 @@ const maxFields = 1 << 16
 
 // plain splits a line that has no quotes.
 func (s *splitter) plain(line []byte) {
-	fields, start := s.fields[:0], 0
-	for i, char := range line {
-		if char == s.delimiter && len(fields) < maxFields {
-			fields, start = append(fields, field{text: line[start:i]}), i+1
-		}
+	fields := s.fields[:0]
+	for end := bytes.IndexByte(line, s.delimiter); end >= 0 && len(fields) < maxFields; end = bytes.IndexByte(line, s.delimiter) {
+		fields = append(fields, field{})
+		fields[len(fields)-1].text, line = line[:end], line[end+1:] // in two steps, which is faster than copying a struct
 	}
-	s.fields = append(fields, field{text: line[start:]})
+	s.fields = append(fields, field{text: line})
 }
 
 // split reads the record at the start of text, and returns its size with its newline.
@@ -206,19 +205,20 @@ func (r *csvReader) take(size int) {
 
 func (r *csvReader) build() {
 	r.sound = true
+	quotesAll := r.quotesAll && r.allQuoted()
 	for input, source := range r.sources {
 		if source < 0 {
 			r.give(input)
 			continue
 		}
-		f := r.fields[source]
-		if r.spaced && !f.quoted && source > 0 {
-			f.text = bytes.TrimPrefix(f.text, []byte{' '})
+		text, quoted := r.fields[source].text, r.fields[source].quoted
+		if r.spaced && !quoted && source > 0 {
+			text = bytes.TrimPrefix(text, []byte{' '})
 		}
-		if len(f.text) == 0 && (!f.quoted || r.quotesAll && r.allQuoted()) {
+		if len(text) == 0 && (!quoted || quotesAll) {
 			r.Builder.Blank(input)
 		} else {
-			r.Builder.Text(input, f.text)
+			r.Builder.Text(input, text)
 		}
 	}
 }

@@ -5,7 +5,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/pawl/pawl/connector"
@@ -19,6 +21,7 @@ type jsonReader struct {
 	in      *Input
 	objects *schema.ObjectReader
 	next    func() (bool, error)
+	given   []int // the inputs in Given
 	first   int64 // the offset of an array's first item
 	inArray bool
 	wrapped bool // the array lies inside an object
@@ -33,7 +36,7 @@ type jsonReader struct {
 
 func openJSON(in *Input, options Options, target Target) (Reader, error) {
 	r := &jsonReader{Target: target, in: in, objects: schema.NewObjectReader(target.Builder, false), wrapped: options.Records != "", closed: true}
-	r.raw, r.next = r.rawText, r.nextLine
+	r.raw, r.next, r.given = r.rawText, r.nextLine, slices.Collect(maps.Keys(target.Given))
 	if r.wrapped {
 		if err := r.descend(options.Records); err != nil {
 			return nil, err
@@ -204,7 +207,7 @@ func (r *jsonReader) build(at int, err error) error {
 		return nil
 	}
 	r.objects.Build()
-	for input := range r.Given {
+	for _, input := range r.given {
 		if !r.objects.Has(input) {
 			r.give(input)
 		}

@@ -104,7 +104,7 @@ func (c *cursor) enter(depth int) bool {
 }
 
 func (c *cursor) scalar(t *Type, s *schema.Scalar) {
-	*s = schema.Scalar{Kind: t.meaning.Kind, Scale: t.meaning.Scale}
+	s.Reset(t.meaning.Kind, t.meaning.Scale)
 	switch t.wire {
 	case boolean:
 		s.Long = int64(c.truth())

@@ -144,17 +144,36 @@ func String(text []byte, at int) (end int, escaped bool, err error) {
 	}
 }
 
+const ones, highs = 0x0101010101010101, 0x8080808080808080
+
+// stops has a high bit in the first byte of a word that is a quote, a backslash or a control, and none before it.
+func stops(word uint64) uint64 {
+	return (((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones) | (word - ones*' ')) &^ word & highs
+}
+
 // plain skips, eight at a time, the bytes that stand for themselves in a string.
 func plain(text []byte, at int) int {
-	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	for ; at+8 <= len(text); at += 8 {
-		word := binary.LittleEndian.Uint64(text[at:])
-		stops := ((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones) | (word - ones*' ')
-		if stops &= ^word & highs; stops != 0 {
-			return at + bits.TrailingZeros64(stops)/8
+		if found := stops(binary.LittleEndian.Uint64(text[at:])); found != 0 {
+			return at + bits.TrailingZeros64(found)/8
 		}
 	}
 	for at < len(text) && text[at] >= ' ' && text[at] != '"' && text[at] != '\\' {
+		at++
+	}
+	return at
+}
+
+// ASCII skips those of a string's bytes that stand for themselves and are whole characters.
+func ASCII(text []byte, at int) int {
+	for rest := text[at:]; len(rest) >= 8; rest = rest[8:] {
+		word := binary.LittleEndian.Uint64(rest)
+		if found := stops(word) | word&highs; found != 0 {
+			return at + bits.TrailingZeros64(found)/8
+		}
+		at += 8
+	}
+	for at < len(text) && text[at]-' ' < 0x60 && text[at] != '"' && text[at] != '\\' {
 		at++
 	}
 	return at

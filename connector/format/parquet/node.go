@@ -184,7 +184,7 @@ func scaleOf(unit format.TimeUnit) int {
 
 // scalar reads a value from its plain encoding. Room is for what has to be rewritten.
 func (n *node) scalar(s *schema.Scalar, value []byte, room *[9]byte) {
-	*s = schema.Scalar{Kind: n.meaning.Kind, Scale: n.meaning.Scale}
+	s.Reset(n.meaning.Kind, n.meaning.Scale)
 	switch n.physical {
 	case format.Boolean:
 		s.Long = int64(value[0])
