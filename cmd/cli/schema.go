@@ -11,8 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
+	"github.com/pawl/pawl/offsets/store"
 	"github.com/pawl/pawl/schema"
 )
 
@@ -22,14 +24,14 @@ type described struct {
 	Topic  string     `json:"topic"`
 	Wire   topic.Wire `json:"wire"`
 	schema.Shape
-	KeySchema   json.RawMessage `json:"key_schema"`
-	ValueSchema json.RawMessage `json:"value_schema"`
+	KeySchema   json.RawMessage `json:"key_schema,omitempty"`
+	ValueSchema json.RawMessage `json:"value_schema,omitempty"`
 }
 
 func (a *app) schemaCommand() *cobra.Command {
 	return a.onPipeline("schema", "Print each stream's columns and Avro schemas", func(ctx context.Context, p *pipeline.Pipeline) error {
 		if p.Source == nil {
-			return usage("%s has no `source`, which is where columns come from", p.Path)
+			return connect(p, func(v *view) error { return a.printDelivered(ctx, v) })
 		}
 		tasks, err := p.Source.Describe(ctx)
 		if err != nil {
@@ -45,16 +47,59 @@ func (a *app) schemaCommand() *cobra.Command {
 				}
 				entry, _ := p.Stream(stream.Entry)
 				topicName, _ := p.Place(entry, stream.Name, stream.Table)
-				rows, keys, wire := stream.Rules.Schema, stream.Rules.Schema.KeySchema(), p.Kafka.WireFor(entry.Format)
-				err = errors.Join(err, a.printSchema(described{
-					Stream: stream.Name, Topic: topicName, Wire: wire, Shape: rows.Shape,
-					KeySchema:   []byte(keys.Avro(topic.AvroName(topic.Names(p.Name), stream.Name, "key", wire, keys))),
-					ValueSchema: []byte(rows.Avro(topic.AvroName(topic.Names(p.Name), stream.Name, "value", wire, rows))),
-				}))
+				err = errors.Join(err, a.printSchema(describeStream(p, stream.Name, topicName, p.Kafka.WireFor(entry.Format), stream.Rules.Schema)))
 			}
 		}
 		return err
 	})
+}
+
+func describeStream(p *pipeline.Pipeline, stream, topicName string, wire topic.Wire, rows *schema.Schema) described {
+	d := described{Stream: stream, Topic: topicName, Wire: wire, Shape: rows.Shape}
+	if keys := rows.KeySchema(); wire != topic.Others {
+		d.KeySchema = []byte(keys.Avro(topic.AvroName(topic.Names(p.Name), stream, "key", wire, keys)))
+		d.ValueSchema = []byte(rows.Avro(topic.AvroName(topic.Names(p.Name), stream, "value", wire, rows)))
+	}
+	return d
+}
+
+// printDelivered prints the streams of a pipeline that has no source: as they were published, or as others' records make them.
+func (a *app) printDelivered(ctx context.Context, v *view) error {
+	state := store.New(topic.Keyed{Cluster: v.cluster, Topic: v.cluster.StateTopic(), Glance: true})
+	if err := state.Refresh(ctx); err != nil && !errors.Is(err, topic.ErrNoTopic) {
+		return err
+	}
+	stored, failure := v.Layouts(state)
+	for _, entry := range v.Streams {
+		layouts := slices.DeleteFunc(slices.Clone(stored), func(l *topic.Layout) bool { return l.Entry != entry.Name })
+		if len(layouts) == 0 && v.Selects(entry.Name, entry.Name) {
+			layouts = []*topic.Layout{nil}
+		}
+		for _, layout := range layouts {
+			var err error
+			if layout == nil || layout.Foreign != nil {
+				layout, err = foreign.Describe(ctx, v.cluster, entry.AsForeign(), layout)
+			}
+			if err == nil && layout == nil {
+				err = fmt.Errorf("topic %s has no row yet, which is where its columns come from", entry.Topic)
+			}
+			if err == nil {
+				err = a.printLayout(v.Pipeline, layout)
+			}
+			if err != nil {
+				failure = errors.Join(failure, fmt.Errorf("%s: %w", entry.Name, err))
+			}
+		}
+	}
+	return failure
+}
+
+func (a *app) printLayout(p *pipeline.Pipeline, layout *topic.Layout) error {
+	rows, err := schema.New(layout.Current().Shape)
+	if err != nil {
+		return err
+	}
+	return a.printSchema(describeStream(p, layout.Stream, layout.Topic, layout.Wire, rows))
 }
 
 func (a *app) printSchema(d described) error {
@@ -73,6 +118,8 @@ func (a *app) printSchema(d described) error {
 		slices.Sort(roles)
 		fmt.Fprintln(table, strings.TrimRight(fmt.Sprintf("  %s\t%s\t%s", printable(column.Name), strings.TrimSpace(column.Type.String()+" "+column.Native), strings.Join(roles, ", ")), " "))
 	}
-	fmt.Fprintf(table, "Avro key:   %s\nAvro value: %s\n", d.KeySchema, d.ValueSchema)
+	if d.KeySchema != nil {
+		fmt.Fprintf(table, "Avro key:   %s\nAvro value: %s\n", d.KeySchema, d.ValueSchema)
+	}
 	return table.Flush()
 }

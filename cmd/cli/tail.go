@@ -15,9 +15,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets/store"
+	"github.com/pawl/pawl/schema"
 )
 
 // event is a record as `tail` prints it.
@@ -77,17 +79,17 @@ func (a *app) tailCommand() *cobra.Command {
 
 // past prints the records that are there, and returns the offsets after them.
 func (t *tail) past(ctx context.Context, layout *topic.Layout, count int, all bool) ([]int64, error) {
-	ends, err := t.cluster.StableEnds(ctx, layout.Topic)
+	logs, err := t.cluster.StableLogs(ctx, layout.Topic)
 	if err != nil {
 		return nil, err
+	}
+	var ends []int64
+	for _, log := range logs {
+		ends = append(ends, log.End)
 	}
 	if all {
-		err = t.scan(ctx, layout, topic.Spans(nil, ends), func(e event) error { return t.print(e, false) })
+		err = t.scan(ctx, layout, topic.WholeSpans(logs), func(e event) error { return t.print(e, false) })
 		return ends, errors.Join(err, t.flush())
-	}
-	logs, err := t.cluster.Logs(ctx, layout.Topic)
-	if err != nil {
-		return nil, err
 	}
 	// Markers, aborted transactions and compaction leave offsets without records, so the reach grows until it has enough.
 	var events []event
@@ -119,6 +121,9 @@ func (t *tail) follow(ctx context.Context, layout *topic.Layout, from []int64) e
 }
 
 func (t *tail) scan(ctx context.Context, layout *topic.Layout, spans []topic.Span, each func(event) error) error {
+	if layout.Foreign != nil {
+		return t.scanForeign(ctx, layout, spans, each)
+	}
 	decoder, err := layout.NewDecoder()
 	if err != nil {
 		return err
@@ -136,6 +141,26 @@ func (t *tail) scan(ctx context.Context, layout *topic.Layout, spans []topic.Spa
 		if e.Stream = layout.Stream; err != nil {
 			e.Error = err.Error()
 		}
+		return each(e)
+	})
+}
+
+// scanForeign shows others' records as the rows that they make.
+func (t *tail) scanForeign(ctx context.Context, layout *topic.Layout, spans []topic.Span, each func(event) error) error {
+	entry, _ := t.Stream(layout.Entry)
+	decoder, err := foreign.NewDecoder(t.cluster, entry.AsForeign(), layout.Foreign)
+	if err != nil {
+		return err
+	}
+	return t.cluster.Scan(ctx, layout.Topic, spans, func(record *kgo.Record) error {
+		change, err := decoder.Read(ctx, record)
+		e := event{Stream: layout.Stream, Partition: record.Partition, Offset: record.Offset, Time: record.Timestamp.UTC(), Op: change.Op.String()}
+		if invalid, unreadable := errors.AsType[*schema.Invalid](err); unreadable {
+			e.Op, e.Error = "unreadable", invalid.Error()
+		} else if err != nil {
+			return err
+		}
+		e.Key, e.Row = decoder.Objects(change)
 		return each(e)
 	})
 }

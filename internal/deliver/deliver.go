@@ -54,7 +54,8 @@ type Stream struct {
 	Foreign *foreign.Stream
 }
 
-func (s Stream) table(layout *topic.Layout, rows *schema.Schema) connector.Table {
+// Destination is the table that rows of a layout's current schema go to.
+func (s Stream) Destination(layout *topic.Layout, rows *schema.Schema) connector.Table {
 	table := connector.Table{
 		Name: s.Table, Entry: s.Entry, Policy: s.Policy, Scope: s.Complete.Columns, Guarded: layout.Foreign != nil && rows.Version != "",
 		Schema: rows, Topic: layout.Topic, TopicID: layout.TopicID, Partitions: layout.Partitions,
@@ -73,6 +74,7 @@ type delivery struct {
 	Env
 	mirror  *mirror
 	replays chan struct{}
+	crowded bool // there are streams enough to keep the destination busy
 
 	mu    sync.Mutex
 	feeds []*topic.Feed // the nth serves each stream's nth lane
@@ -82,7 +84,7 @@ type delivery struct {
 // Run delivers the streams until Env.Until says otherwise or the process loses its place in
 // the group. A stream that fails is reported to Env.Stop, and the others go on.
 func Run(ctx context.Context, env Env, streams []Stream) (err error) {
-	d := &delivery{Env: env, mirror: startMirror(ctx, env.Member), replays: make(chan struct{}, maxReplays)}
+	d := &delivery{Env: env, mirror: startMirror(ctx, env.Member), replays: make(chan struct{}, maxReplays), crowded: len(streams) > manyStreams}
 	defer func() {
 		err = errors.Join(err, d.mirror.close())
 		for _, feed := range d.feeds {
@@ -90,7 +92,7 @@ func Run(ctx context.Context, env Env, streams []Stream) (err error) {
 		}
 	}()
 	group, running := errgroup.WithContext(ctx)
-	for _, stream := range streams {
+	start := func(stream Stream) {
 		group.Go(func() error {
 			served, err := d.serve(running, stream)
 			if err != nil || !served || stream.Paused {
@@ -99,6 +101,17 @@ func Run(ctx context.Context, env Env, streams []Stream) (err error) {
 			return d.live(running, stream)
 		})
 	}
+	asleep, _ := d.findDormant(ctx, streams)
+	sleeps := map[string]bool{}
+	for _, s := range asleep {
+		sleeps[s.Name] = true
+	}
+	for _, stream := range streams {
+		if !sleeps[stream.Name] {
+			start(stream)
+		}
+	}
+	group.Go(func() error { return d.wake(running, asleep, start) })
 	if err := group.Wait(); err != nil {
 		return err
 	}
@@ -141,7 +154,7 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 	if err != nil {
 		return nil, err
 	}
-	if stream.Mode == connector.Overwrite || layout.Foreign != nil {
+	if stream.Mode == connector.Overwrite || layout.Foreign != nil || writers > 1 && d.crowded && d.Once && d.isShort(ctx, layout) {
 		writers = 1
 	}
 	partitions := slices.DeleteFunc(slices.Clone(stream.Partitions), func(p int32) bool { return p >= layout.Partitions })
@@ -158,6 +171,12 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 		}
 	}
 	return lanes, nil
+}
+
+// isShort tells whether a topic has held too few records to be worth a second lane.
+func (d *delivery) isShort(ctx context.Context, layout *topic.Layout) bool {
+	ends, _ := d.Cluster.Ends(ctx, layout.Topic) // the lane meets any error itself
+	return work{spans: topic.Spans(nil, ends)}.size() < batchRecords
 }
 
 // awaitLayout returns nil if the stream has no layout by the time that delivery is to stop.

@@ -49,7 +49,7 @@ func (l *lane) use(layout *topic.Layout) error {
 	if err != nil {
 		return err
 	}
-	l.layout, l.decoder, l.table = layout, decoder, l.Stream.table(layout, rows)
+	l.layout, l.decoder, l.table = layout, decoder, l.Destination(layout, rows)
 	l.collapser = newCollapser(l.table)
 	return nil
 }

@@ -50,7 +50,7 @@ func (r *round) addForeign(ctx context.Context) error {
 		case r.Once:
 			r.Tally.Note(s.name, missing+" yet; if others write this stream, name their topic with `topic`")
 		default:
-			r.Tally.Log.Warn(missing+"; waiting for it", "stream", s.name)
+			r.Tally.Note(s.name, missing+"; waiting for it")
 			r.waits.Store(true)
 		}
 	}

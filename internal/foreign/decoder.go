@@ -276,6 +276,20 @@ func (d *Decoder) setKey(p *plan, row schema.Fields) {
 	d.change.Key = d.key
 }
 
+// Objects spells the last change's key and row as JSON, as far as it has them.
+func (d *Decoder) Objects(c *Change) (key, row []byte) {
+	if c.Key != nil {
+		keys := d.Schema().KeySchema()
+		if fields := keys.NewFields(); keys.Split(c.Key, fields) == nil {
+			key = keys.AppendObject(nil, fields)
+		}
+	}
+	if c.Row != nil {
+		row = d.Schema().AppendObject(nil, c.Row)
+	}
+	return key, row
+}
+
 // Text spells a record for a reject: as JSON if it can, and without what must not be stored.
 func (d *Decoder) Text(ctx context.Context, record *kgo.Record) string {
 	if len(d.stream.Spec.Exclude)+len(d.stream.Spec.Hash) > 0 {

@@ -24,7 +24,7 @@ type mark struct {
 // infinities are the numbers that Debezium has from PostgreSQL's JDBC driver, by the kind and the value that they stand for.
 var infinities = map[schema.Kind][][2]int64{
 	schema.Datetime: {{9223372036825200000, schema.InfiniteTime}, {-9223372036832400000, schema.NegativeInfiniteTime}},
-	schema.Date:     {{-2147472692, schema.InfiniteDate}, {-2147472691, schema.NegativeInfiniteDate}},
+	schema.Date:     {{2146033979, schema.InfiniteDate}, {-2147472692, schema.InfiniteDate}, {-2147472691, schema.NegativeInfiniteDate}},
 }
 
 // findMarks lists, for each column, the values that the placeholder becomes in it.
