@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -153,7 +154,7 @@ func (f *Feed) hand(fetches kgo.Fetches) {
 			return
 		}
 		if s := f.subscriptions[partitionOf{p.Topic, p.Partition}]; s != nil {
-			s.receive(p.Records, p.Err)
+			s.receive(p.Records, cmp.Or(p.Err, readable(p.Records)))
 		} else if p.Partition < 0 { // an error of the whole topic or client
 			for _, s := range f.subscriptions {
 				if p.Topic == "" || p.Topic == s.topic {

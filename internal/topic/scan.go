@@ -132,6 +132,9 @@ func (s *scan) poll(ctx context.Context, each func(*kgo.Record) error) (err erro
 	}
 	fetches.EachPartition(func(p kgo.FetchTopicPartition) {
 		end := s.ends[p.Partition]
+		if err == nil {
+			err = readable(p.Records)
+		}
 		for _, record := range p.Records {
 			if err == nil && record.Offset < end && !record.Attrs.IsControl() {
 				err = each(record)
