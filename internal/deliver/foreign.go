@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -134,6 +135,41 @@ func (l *lane) trustIntact(ctx context.Context, logs []offsets.Log) error {
 // expired tells whether the topic may have lost the only record of a row.
 func (l *lane) expired(logs []offsets.Log) bool {
 	return l.layout.Foreign != nil && l.Retention == 0 && slices.ContainsFunc(logs, func(log offsets.Log) bool { return log.Start > 0 })
+}
+
+// clipToHorizon keeps a replay from taking a row back to a record whose successor, in another partition, has
+// expired or lies before that partition's span. It leaves out the delivered records that are old enough to have one.
+func (l *lane) clipToHorizon(ctx context.Context, w work, logs []offsets.Log) error {
+	if l.layout.Foreign == nil || !l.layout.Foreign.Scattered || len(logs) == 1 || l.table.Guarded || l.Mode.KeepsChanges() || w.exact {
+		return nil
+	}
+	var horizon time.Time
+	for _, span := range w.spans {
+		if span.From == 0 {
+			continue
+		}
+		log, edge := logs[span.Partition], time.Now() // nothing that the span lacks is newer than this
+		err := l.Cluster.Scan(ctx, l.layout.Topic, []topic.Span{{Partition: span.Partition, From: max(log.Start, span.From-1), To: log.End}}, func(record *kgo.Record) error {
+			edge = record.Timestamp
+			return errAbandoned
+		})
+		if err != nil && !errors.Is(err, errAbandoned) {
+			return err
+		}
+		horizon = slices.MaxFunc([]time.Time{horizon, edge}, time.Time.Compare)
+	}
+	since, err := l.Cluster.Since(ctx, l.layout.Topic, horizon)
+	if err != nil {
+		return err
+	}
+	for i, span := range w.spans {
+		checkpoint := l.checkpoints[slices.Index(l.Partitions, span.Partition)]
+		if from := min(since[span.Partition], checkpoint.Next); from > span.From && checkpoint.TopicID == l.layout.TopicID {
+			w.spans[i].From = from
+			l.Tally.Note(l.Name, "records from before "+horizon.UTC().Format(time.RFC3339)+" were not replayed, since their rows may have had later ones in other partitions; `version` lifts this limit")
+		}
+	}
+	return nil
 }
 
 // catchUpInOrder delivers the backlog of several partitions in the order of its timestamps.

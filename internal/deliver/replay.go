@@ -154,7 +154,7 @@ func (l *lane) replayRange(ctx context.Context, run *ledger.Run, request ledger.
 		case lost != nil && !accepted:
 			return l.lost(lost)
 		case lost != nil:
-			w.restart, w.whole, span.To = true, true, log.End
+			w.restart, w.whole, span.To = true, w.whole || l.layout.Foreign == nil, log.End
 		case request.Dry:
 			span.To = checkpoint.Next
 		}
@@ -172,6 +172,9 @@ func (l *lane) replayWork(ctx context.Context, w work, logs []offsets.Log) (conn
 	partial := slices.ContainsFunc(w.spans, func(span topic.Span) bool { return span.From > logs[span.Partition].Start })
 	w.whole = w.whole || l.Mode == connector.Overwrite && !partial
 	w, err := l.withTruncate(ctx, w, logs)
+	if err == nil {
+		err = l.clipToHorizon(ctx, w, logs)
+	}
 	if err != nil {
 		return connector.Counts{}, err
 	}

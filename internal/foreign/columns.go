@@ -104,16 +104,16 @@ func (s *Stream) learn(known, fields []topic.Field) ([]topic.Field, error) {
 
 // widen gives a column that holds the values of both. Where there is none the first stays, and each value that does not convert is a reject.
 func widen(old, other schema.Column) schema.Column {
-	isNumber := func(c schema.Column) bool {
+	holdsNumbers := func(c schema.Column) bool {
 		return !c.Type.Array && (c.Native == numeric.Native || c.Type.Kind >= schema.Int && c.Type.Kind <= schema.Decimal)
 	}
 	other.Name = old.Name
 	switch a, b := old.Type, other.Type; {
 	case old.Holds(other):
 		return old
-	case other.Holds(old) && isNumber(old) == isNumber(other):
+	case other.Holds(old) && holdsNumbers(old) == holdsNumbers(other):
 		return other
-	case !isNumber(old) || !isNumber(other) || old.Native != "":
+	case !holdsNumbers(old) || !holdsNumbers(other) || old.Native != "":
 		return old
 	case a.Kind == schema.Decimal && b.Kind == schema.Decimal:
 		old.Type.Scale = max(a.Scale, b.Scale)

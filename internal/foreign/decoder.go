@@ -153,6 +153,10 @@ func (d *Decoder) readRow(ctx context.Context, record *kgo.Record, e event) (err
 		d.plan, d.known.Fields, d.known.Key = p, p.known.Fields, p.known.Key
 		d.lessons++
 	}
+	if !d.known.Scattered && (record.Key == nil || d.known.KeyApart != 0) && !slices.Contains(p.rules.Schema.Key, "kafka_offset") {
+		d.known.Scattered = true
+		d.lessons++
+	}
 	return nil
 }
 
@@ -224,10 +228,8 @@ func (d *Decoder) build(ctx context.Context, p *plan, record *kgo.Record, e even
 		builder.SetContentKey(p.rules.Schema.Identity(row), 1)
 	}
 	d.setKey(p, row)
-	for _, i := range p.required {
-		if invalid == nil && row[i] == nil && !slices.Contains(c.Unsent, i) {
-			invalid = &schema.Invalid{Column: p.rules.Inputs[i].Name, Reason: "it has no value; if that is allowed, make its type " + p.rules.Inputs[i].Type.String()}
-		}
+	if invalid == nil {
+		invalid = p.check(row, c.Unsent)
 	}
 	switch {
 	case invalid != nil:

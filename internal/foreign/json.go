@@ -37,6 +37,13 @@ func eachPart(text []byte, each func(name, value []byte) error) (err error) {
 
 func isObject(text []byte) bool { return len(text) > 0 && text[0] == '{' }
 
+func isNumber(text []byte) bool {
+	if value, err := jsonscan.Whole(text); err == nil {
+		return formOf(value)&(integerForm|numberForm) != 0 && value[0] != 'n'
+	}
+	return string(text) == "NaN" || string(bytes.TrimPrefix(text, []byte{'-'})) == "Infinity"
+}
+
 // form is what a JSON value looks like.
 type form uint8
 

@@ -33,9 +33,10 @@ func Describe(ctx context.Context, cluster *topic.Cluster, stream *Stream, store
 	layout := &topic.Layout{Stream: stream.Name, Entry: stream.Name, Task: stream.Name, Topic: stream.Topic, Wire: topic.Others}
 	if stored != nil && stored.Topic == stream.Topic {
 		*layout = *stored
-		if stored.TopicID != info.ID { // its offsets have started again
-			layout.Foreign = new(*stored.Foreign)
+		if layout.Foreign = new(*stored.Foreign); stored.TopicID != info.ID { // its offsets have started again
 			layout.Foreign.Truncated = nil
+		} else if stored.Partitions != info.Partitions {
+			layout.Foreign.Scattered = true
 		}
 	}
 	layout.TopicID, layout.Cluster, layout.Partitions = info.ID, info.Cluster, info.Partitions

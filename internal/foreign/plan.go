@@ -15,6 +15,7 @@ type plan struct {
 	rules       *schema.Rules // in which every column but the key's may be NULL
 	row, key    *filler
 	required    []int // the columns that `columns` says may not
+	numerics    []int // those that hold a number of any size, as text
 	facts       []int // the inputs that are no field of the row
 	version     int
 	placeholder string
@@ -46,6 +47,9 @@ func (d *Decoder) newPlan(known topic.Foreign) (*plan, error) {
 		if _, isFact := facts[input.Source()]; isFact && find(known.Fields, input.Source()) < 0 {
 			p.facts = append(p.facts, i)
 		}
+		if column := p.rules.Schema.Columns[i]; column.Native == numeric.Native && !column.Type.Array {
+			p.numerics = append(p.numerics, i)
+		}
 		if slices.Contains(required, input.Name) {
 			p.required = append(p.required, i)
 		}
@@ -68,6 +72,21 @@ func (d *Decoder) newPlan(known topic.Foreign) (*plan, error) {
 		p.key = newFiller(rules.WithHashKey(d.hashKey))
 	}
 	return p, err
+}
+
+// check finds what the builder cannot know to be wrong with a row.
+func (p *plan) check(row schema.Fields, unsent []int) *schema.Invalid {
+	for _, i := range p.required {
+		if row[i] == nil && !slices.Contains(unsent, i) {
+			return &schema.Invalid{Column: p.rules.Inputs[i].Name, Reason: "it has no value; if that is allowed, make its type " + p.rules.Inputs[i].Type.String()}
+		}
+	}
+	for _, i := range p.numerics {
+		if row[i] != nil && !isNumber(schema.ReadBytes(row[i])) {
+			return &schema.Invalid{Column: p.rules.Inputs[i].Name, Reason: "its value is not a number, as the column's others are"}
+		}
+	}
+	return nil
 }
 
 // covers tells whether a row has only fields, and forms of values, that have been learnt.

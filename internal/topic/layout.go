@@ -62,6 +62,8 @@ type Foreign struct {
 	Debezium bool     `json:"debezium,omitempty"`
 	// KeyApart is the timestamp, in microseconds, of the first record whose key was not its row's. A later tombstone names no row.
 	KeyApart int64 `json:"key_apart,omitempty"`
+	// Scattered says that one row's records may lie in several partitions.
+	Scattered bool `json:"scattered,omitempty"`
 	// Truncated is the last truncate. The records before it no longer count.
 	Truncated *Place `json:"truncated,omitempty"`
 }
