@@ -1,10 +1,6 @@
 package cli
 
 import (
-	"context"
-	"fmt"
-	"io"
-	"log/slog"
 	"os"
 	"sync"
 	"time"
@@ -44,10 +40,7 @@ type bar struct {
 // newDisplay starts a display. With narrate it says what each burst of work did.
 func (a *app) newDisplay(narrate bool) *display {
 	d := &display{stop: make(chan struct{}), done: make(chan struct{}), bars: map[string]*bar{}, last: map[string]ledger.Totals{}}
-	d.tally = &ledger.Tally{Log: slog.New(&lineHandler{out: d})}
-	if a.json {
-		d.tally.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
-	}
+	d.tally = &ledger.Tally{Log: a.logger(d)}
 	terminal := term.IsTerminal(int(os.Stderr.Fd())) && !a.json
 	if narrate && (terminal || a.narrate) {
 		d.told = map[string]ledger.Totals{}
@@ -151,32 +144,4 @@ func (d *display) narrate(now ledger.Totals) {
 		d.told[now.Stream] = now
 		d.tally.Log.Info(summary(now.Since(told), true, now.Merged > 0), "stream", now.Stream)
 	}
-}
-
-// lineHandler logs for people: "orders: the message".
-type lineHandler struct {
-	out    io.Writer
-	prefix string
-}
-
-func (h *lineHandler) Enabled(_ context.Context, level slog.Level) bool {
-	return level >= slog.LevelInfo
-}
-func (h *lineHandler) WithGroup(string) slog.Handler { return h }
-
-func (h *lineHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	with := *h
-	for _, attr := range attrs {
-		with.prefix += attr.Value.String() + ": "
-	}
-	return &with
-}
-
-func (h *lineHandler) Handle(_ context.Context, record slog.Record) error {
-	prefix := h.prefix
-	for attr := range record.Attrs {
-		prefix += attr.Value.String() + ": "
-	}
-	_, err := fmt.Fprintln(h.out, printable(prefix+record.Message))
-	return err
 }

@@ -3,26 +3,25 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
+	"github.com/pawl/pawl/internal/status"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets/store"
 )
 
 func (a *app) lookCommands() []*cobra.Command {
-	return []*cobra.Command{a.statusCommand(), a.runsCommand(), a.traceCommand(), a.tailCommand(), a.schemaCommand(), a.rejectsCommand()}
+	return []*cobra.Command{a.statusCommand(), a.ackCommand(), a.uiCommand(), a.runsCommand(), a.traceCommand(), a.tailCommand(), a.schemaCommand(), a.rejectsCommand()}
 }
 
-// view is a pipeline as Kafka has it. Reading it waits for no open transaction.
+// view is a status.View, with its parts at hand.
 type view struct {
 	*pipeline.Pipeline
+	shared   *status.View
 	cluster  *topic.Cluster
 	state    *store.Store
 	layouts  []*topic.Layout // of the selected streams that have published
@@ -33,54 +32,36 @@ func connect(p *pipeline.Pipeline, work func(*view) error) error {
 	if err := needKafka(p); err != nil {
 		return err
 	}
-	cluster, err := topic.Connect(p.Name, p.Kafka)
+	shared, err := status.Connect(p)
 	if err != nil {
 		return err
 	}
-	defer cluster.Close()
-	v := &view{Pipeline: p, cluster: cluster}
-	v.state = store.New(v.log(cluster.StateTopic()))
-	return work(v)
+	defer shared.Cluster.Close()
+	return work(&view{Pipeline: p, shared: shared, cluster: shared.Cluster, state: shared.State})
 }
 
 // look connects to a pipeline that has run.
 func look(ctx context.Context, p *pipeline.Pipeline, work func(*view) error) error {
 	return connect(p, func(v *view) error {
-		if err := v.refresh(ctx); errors.Is(err, topic.ErrNoTopic) {
-			return fmt.Errorf("pipeline %s has no topics on this cluster yet\n  `pawl run %s` makes them", p.Name, p.Path)
-		} else if err != nil {
+		if err := v.refresh(ctx); err != nil {
 			return err
 		}
 		return work(v)
 	})
 }
 
-func (v *view) log(name string) topic.Keyed {
-	return topic.Keyed{Cluster: v.cluster, Topic: name, Glance: true}
-}
+func (v *view) log(name string) topic.Keyed { return v.shared.Log(name) }
 
-func (v *view) refresh(ctx context.Context) (err error) {
-	if err := v.state.Refresh(ctx); err != nil {
-		return err
-	}
-	if v.requests, _, err = ledger.LoadRequests(ctx, v.cluster); err != nil {
-		return err
-	}
-	v.layouts, err = engine.Layouts(v.Pipeline, v.state)
+func (v *view) refresh(ctx context.Context) error {
+	err := v.shared.Refresh(ctx)
+	v.layouts, v.requests = v.shared.Published, v.shared.Requests
 	return err
 }
 
-func (v *view) layout(stream string) *topic.Layout {
-	if at := slices.IndexFunc(v.layouts, func(l *topic.Layout) bool { return l.Stream == stream }); at >= 0 {
-		return v.layouts[at]
-	}
-	return nil
-}
+func (v *view) layout(stream string) *topic.Layout { return v.shared.Layout(stream) }
 
-// running tells whether some process is at work on a phase.
 func (v *view) running(ctx context.Context, phase ledger.Phase) (bool, error) {
-	members, err := v.cluster.Members(ctx, map[ledger.Phase]string{ledger.Source: v.cluster.IngestGroup(), ledger.Destination: v.cluster.DeliverGroup()}[phase])
-	return members > 0, err
+	return v.shared.Running(ctx, phase)
 }
 
 // awaitIdle waits until every process has left the groups.

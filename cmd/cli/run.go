@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime/pprof"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -15,11 +16,13 @@ import (
 	"github.com/pawl/pawl/internal/engine"
 	"github.com/pawl/pawl/internal/ledger"
 	"github.com/pawl/pawl/internal/pipeline"
+	"github.com/pawl/pawl/internal/status"
 )
 
 func (a *app) runCommand() *cobra.Command {
 	var options engine.Options
 	var only, profile string
+	var page site
 	command := a.onPipeline("run", "Run the pipeline until it is stopped", func(ctx context.Context, p *pipeline.Pipeline) error {
 		options.NoIngest, options.NoDeliver, options.Cache = only == "destination", only == "source", cacheFolder()
 		switch {
@@ -42,7 +45,7 @@ func (a *app) runCommand() *cobra.Command {
 			}
 			defer pprof.StopCPUProfile()
 		}
-		result, err := a.runEngine(ctx, p, options)
+		result, err := a.runAndServe(ctx, p, options, page)
 		if err != nil {
 			return err
 		}
@@ -50,6 +53,8 @@ func (a *app) runCommand() *cobra.Command {
 	})
 	command.Flags().BoolVar(&options.Once, "once", false, "stop when what was there at the start is delivered")
 	command.Flags().StringVar(&only, "only", "", "run one half: source (to Kafka) or destination (from Kafka)")
+	page.addFlags(command, "")
+	addLogFlags(command)
 	command.Flags().StringVar(&profile, "cpu-profile", "", "write a profile for `go tool pprof` to this file")
 	return command
 }
@@ -79,11 +84,36 @@ type result struct {
 }
 
 func (a *app) runEngine(ctx context.Context, p *pipeline.Pipeline, options engine.Options) (result, error) {
-	display := a.newDisplay(!options.Once)
-	options.Tally = display.tally
+	return a.runAndServe(ctx, p, options, site{})
+}
+
+// runAndServe runs the engine with a monitor beside it, and the page if it has an address.
+func (a *app) runAndServe(ctx context.Context, p *pipeline.Pipeline, options engine.Options, page site) (result, error) {
 	started := time.Now()
-	err := engine.Run(ctx, p, options)
-	display.close()
+	view, err := status.Connect(p)
+	if err != nil {
+		return result{}, err
+	}
+	defer view.Cluster.Close()
+	display := a.newDisplay(!options.Once)
+	defer display.close()
+	options.Tally, options.State = display.tally, view.State
+	monitor := status.Beside(view, options.Tally, options.Once)
+	if page.listen != "" {
+		server, err := page.serve(monitor, options.Tally, options.Tally.Log)
+		if err != nil {
+			return result{}, err
+		}
+		defer server.Close()
+	}
+	watching, stop := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() { monitor.Run(watching) })
+	err = engine.Run(ctx, p, options)
+	stop()
+	if watcher.Wait(); ctx.Err() == nil {
+		monitor.Conclude(ctx, err != nil)
+	}
 	return result{
 		Pipeline: p.Name, Seconds: time.Since(started).Round(time.Millisecond).Seconds(), Streams: options.Tally.Totals(),
 		Interrupted: options.Once && ctx.Err() != nil, once: options.Once, signaled: ctx.Err() != nil,

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -21,16 +20,12 @@ func (a *app) runsCommand() *cobra.Command {
 	var id string
 	command := a.onPipeline("runs", "List the ledger's runs, each with its parent", func(ctx context.Context, p *pipeline.Pipeline) error {
 		return look(ctx, p, func(v *view) error {
-			runs, err := ledger.Runs(ctx, v.log(v.cluster.RunsTopic()))
+			if id != "" {
+				return a.printLineage(ctx, v, id)
+			}
+			runs, err := v.shared.Runs(ctx, "", max(0, count))
 			if err != nil {
 				return err
-			}
-			if id != "" {
-				return a.printLineage(v, runs, id)
-			}
-			runs = slices.DeleteFunc(runs, func(run ledger.Run) bool { return run.Stream != "" && v.layout(run.Stream) == nil })
-			if count > 0 {
-				runs = runs[max(0, len(runs)-count):]
 			}
 			return a.printRuns(runs)
 		})
@@ -62,22 +57,15 @@ func (a *app) printRuns(runs []ledger.Run) (err error) {
 	return table.Flush()
 }
 
-func (a *app) printLineage(v *view, runs []ledger.Run, id string) error {
-	const shown = 20
-	var lineage []ledger.Run
-	for next := id; next != "" && len(lineage) < shown; {
-		at, found := slices.BinarySearchFunc(runs, next, func(run ledger.Run, id string) int { return strings.Compare(run.ID, id) })
-		if !found {
-			break
-		}
-		lineage, next = append(lineage, runs[at]), runs[at].Parent
-	}
-	if lineage == nil {
+func (a *app) printLineage(ctx context.Context, v *view, id string) error {
+	lineage, err := v.shared.Lineage(ctx, id)
+	if err != nil {
+		return err
+	} else if lineage == nil {
 		return usage("there is no run %s; `pawl runs` lists them", id)
 	}
-	run := lineage[0]
-	slices.Reverse(lineage)
-	err := a.printRuns(lineage)
+	run := lineage[len(lineage)-1]
+	err = a.printRuns(lineage)
 	a.say("\n%s", describeRun(run, ledger.Request{}))
 	if run.Error != "" {
 		a.say("Last failure: %s", run.Error)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -16,6 +17,7 @@ import (
 
 func (a *app) tryCommand() *cobra.Command {
 	var watch bool
+	var page site
 	command := a.onPipeline("try", "Run the pipeline on an in-memory Kafka into a scratch SQLite file; change nothing real", func(ctx context.Context, p *pipeline.Pipeline) error {
 		if p.Source == nil {
 			return usage("%s has no `source`, so there is nothing to try", p.Path)
@@ -35,18 +37,20 @@ func (a *app) tryCommand() *cobra.Command {
 		}
 		defer broker.Close()
 		address := broker.ListenAddrs()[0]
-		p.Kafka.Brokers, p.Kafka.Registry, p.Kafka.Replication = []connector.Secret{connector.NewSecret(address, "")}, connector.Secret{}, 1
+		p.Kafka, p.Watch.Webhook = p.Kafka.Scratch(address), connector.Secret{}
 		if a.narrate = watch; watch {
+			page.listen = cmp.Or(page.listen, "0") // any free port
 			fmt.Fprintf(os.Stderr, "Kafka is at %s and the tables are in the SQLite file %s\n"+
 				"Change the source to see it arrive, or read a topic: kcat -C -b %[1]s -t %[3]s\nCtrl-C stops.\n", address, database, p.Streams[0].Topic)
 		}
-		result, err := a.runEngine(ctx, p, engine.Options{Once: !watch, Trial: true, Cache: cache})
+		result, err := a.runAndServe(ctx, p, engine.Options{Once: !watch, Trial: true, Cache: cache}, page)
 		if err != nil {
 			return err
 		}
 		result.Database = database
 		return a.conclude(result, "")
 	})
-	command.Flags().BoolVar(&watch, "watch", false, "keep running, with the broker open to other programs")
+	command.Flags().BoolVar(&watch, "watch", false, "keep running, with the page served and the broker open to other programs")
+	page.addFlags(command, "")
 	return command
 }

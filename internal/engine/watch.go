@@ -14,8 +14,6 @@ import (
 // WatchEvery is how often a process looks for new requests.
 const WatchEvery = 300 * time.Millisecond
 
-const retentionEvery = 15 * time.Minute
-
 // watch returns errReplan once the plan no longer holds. What it cannot find out now, it asks again.
 func (r *round) watch(ctx context.Context) error {
 	ticker := time.NewTicker(WatchEvery)
@@ -39,13 +37,6 @@ func (r *round) watch(ctx context.Context) error {
 			layouts, err := r.Layouts(r.state)
 			if submitted, _ := r.schedule(ctx); submitted || r.NoIngest && err == nil && r.streamsChanged(ctx, layouts) {
 				return errReplan
-			}
-		}
-		if time.Since(r.checked) > retentionEvery && r.glance(ctx) == nil {
-			r.checked = time.Now()
-			opened, _ := CheckRetention(ctx, r.Pipeline, r.cluster, r.state)
-			for _, incident := range opened {
-				r.Tally.Log.Warn(fmt.Sprintf("%s: %s\n  %s", incident.Code, incident.Cause, incident.Next))
 			}
 		}
 	}

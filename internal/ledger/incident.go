@@ -31,9 +31,9 @@ type Incident struct {
 	// Stops says that the stream does not run while the cause lasts.
 	Stops    bool      `json:"stops,omitempty"`
 	Opened   time.Time `json:"opened"`
-	Met      time.Time `json:"met"` // when its cause was last found
+	Met      time.Time `json:"met,omitzero"` // when its cause was last found; zero if it is not stored yet
 	Resolved time.Time `json:"resolved,omitzero"`
-	// Days are the data days that it is about, and Newest is the time of its newest reject.
+	// Days are the data days that it is about, and Newest is the time of its newest reject or repeat.
 	Days   []string  `json:"days,omitempty"`
 	Newest time.Time `json:"newest,omitzero"`
 	// Acknowledged is stored apart, so that it and the incident cannot overwrite each other.
@@ -63,6 +63,9 @@ func (i Incident) Open() bool { return !i.Opened.IsZero() && i.Resolved.IsZero()
 
 // Name is the same for each opening of an incident.
 func (i Incident) Name() string { return i.Stream + ":" + string(i.Phase) + ":" + string(i.Code) }
+
+// Subject names, for people, what the incident is about.
+func (i Incident) Subject() string { return cmp.Or(i.Stream, "the "+string(i.Phase)) }
 
 func (i Incident) key() string { return incidentFolder + i.Name() }
 
@@ -94,10 +97,10 @@ func (i Incident) Stored(state *store.Store) Incident {
 	return stored
 }
 
-// Raise gives the records that open the incident, or bring the open one up to date.
+// Raise gives the records that open the incident, or bring the open one up to date. Each new column opens it anew.
 func (i Incident) Raise(state *store.Store, names topic.Names) []topic.Record {
 	stored := i.Stored(state)
-	if i.Opened, i.Met = now(), now(); stored.Open() {
+	if i.Opened, i.Met = now(), now(); stored.Open() && (i.Code != connector.NewColumn || i.Cause == stored.Cause) {
 		i.Opened = stored.Opened
 	}
 	return []topic.Record{i.Record(names)}

@@ -91,16 +91,16 @@ func Judge(f Facts, now time.Time) Verdict {
 	return verdict
 }
 
-// command spells a command on the stream, in backquotes.
-func (f Facts) command(name string, flags ...string) string {
+// Command spells a command on the stream, in backquotes.
+func (f Facts) Command(name string, flags ...string) string {
 	return "`" + strings.Join(slices.DeleteFunc(append([]string{"pawl", name, f.File, "--stream", f.Stream}, flags...), func(word string) bool { return word == "" }), " ") + "`"
 }
 
 func (f Facts) backfill(days []int64) string {
-	return f.command("backfill", "--from", schema.DayText(days[0]), "--to", schema.DayText(days[len(days)-1]))
+	return f.Command("backfill", "--from", schema.DayText(days[0]), "--to", schema.DayText(days[len(days)-1]))
 }
 
-func (f Facts) ack(code connector.Code) string { return f.command("ack " + string(code)) }
+func (f Facts) ack(code connector.Code) string { return f.Command("ack " + string(code)) }
 
 func (f Facts) rejected() ledger.Incident {
 	pile := f.Rejects.Rows
@@ -112,9 +112,9 @@ func (f Facts) rejected() ledger.Incident {
 	if pile.Newest.Column != "" {
 		cause += fmt.Sprintf(", the latest for its column %q", pile.Newest.Column)
 	}
-	next := fmt.Sprintf("%s says why. Mend the rows at the source, or mend the rules and run %s.", f.command("rejects"), f.command("redrive"))
+	next := fmt.Sprintf("%s says why. Mend the rows at the source, or mend the rules and run %s.", f.Command("rejects"), f.Command("redrive"))
 	if pile.Newest.Stage == ledger.AtDestination {
-		next = fmt.Sprintf("%s says why. Mend the table or the rows, then run %s.", f.command("rejects"), f.command("replay"))
+		next = fmt.Sprintf("%s says why. Mend the table or the rows, then run %s.", f.Command("rejects"), f.Command("replay"))
 	}
 	return ledger.Incident{Code: RowsRejected, Cause: cause, Next: next, Newest: pile.Newest.Time}
 }
@@ -130,7 +130,7 @@ func (f Facts) refused() ledger.Incident {
 	}
 	return ledger.Incident{
 		Code: connector.SourceRefused, Cause: cause, Critical: true, Newest: pile.Newest.Time,
-		Next: fmt.Sprintf("%s says why. Mend it or the stream's settings; %s then reads it again.", f.command("rejects"), f.command("run", "--once")),
+		Next: fmt.Sprintf("%s says why. Mend it or the stream's settings; %s then reads it again.", f.Command("rejects"), f.Command("run", "--once")),
 	}
 }
 

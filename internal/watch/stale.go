@@ -87,7 +87,7 @@ func (f Facts) stale(now time.Time) ledger.Incident {
 	}
 	incident := ledger.Incident{
 		Code: Stale, Cause: "nothing new has come since " + last.UTC().Format(time.RFC3339),
-		Next: fmt.Sprintf("See that the source is still fed, and that Pawl runs; %s reads what is there.\nIf such a silence is ordinary, set `stale_after`.", f.command("run", "--once")),
+		Next: fmt.Sprintf("See that the source is still fed, and that Pawl runs; %s reads what is there.\nIf such a silence is ordinary, set `stale_after`.", f.Command("run", "--once")),
 	}
 	if after := f.Settings.StaleAfter; after > 0 {
 		// LastNews may be a minute behind.

@@ -105,7 +105,7 @@ func (h *history) volume() ledger.Incident {
 	}
 	next := fmt.Sprintf("If rows are missing, mend the source and run %s.", h.backfill(days))
 	if h.marks[last] == High {
-		next = fmt.Sprintf("If rows came twice under other keys, mend the source and run %s.", h.command("reset", "--yes"))
+		next = fmt.Sprintf("If rows came twice under other keys, mend the source and run %s.", h.Command("reset", "--yes"))
 	}
 	return ledger.Incident{Code: VolumeAnomaly, Cause: cause, Days: texts(days), Next: next + fmt.Sprintf("\nIf the size is right, run %s.", h.ack(VolumeAnomaly))}
 }
