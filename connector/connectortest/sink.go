@@ -20,8 +20,10 @@ type Destination struct {
 	Settings string
 	// Policies are those that the sink takes. None stands for a plain merge.
 	Policies []connector.Policy
-	// Guards says that it takes a connector.Table that is Guarded.
+	// Guards says that it takes what others' topics need: a connector.Table that is Guarded, and Row.Unsent.
 	Guards bool
+	// Inherits says that a table which keeps changes can go on from another topic.
+	Inherits bool
 	// Stored reads the table, in any order. Rows will do instead if no policy adds columns.
 	Stored func() []Stored
 	Rows   func() []Row
@@ -66,11 +68,25 @@ func Sink(t *testing.T, driver connector.Driver, newDestination func(*testing.T)
 		takes.Policies = Policies[:1]
 	}
 	for _, policy := range takes.Policies {
-		name := fmt.Sprintf("%s with %s deletes", policy.Mode, policy.Deletes)
-		run(name+" follows the model", policy, false, followsTheModel(false))
-		if takes.Guards && policy.Mode != connector.Overwrite && policy.Mode != connector.Append {
-			run(name+" and versions follows the model", policy, true, followsTheModel(false))
-			run(name+" and scattered keys follows the model", policy, true, followsTheModel(true))
+		guards := takes.Guards && policy.Mode != connector.Overwrite && policy.Mode != connector.Append
+		for _, c := range []struct {
+			name             string
+			applies, guarded bool
+			test             func(*testing.T, *sinkTest)
+		}{
+			{"follows the model", true, false, followsTheModel(false)},
+			{"follows the model with versions", guards, true, followsTheModel(false)},
+			{"follows the model with scattered keys", guards, true, followsTheModel(true)},
+			{"an exact replay deletes in its way", true, false, exactDeletesInThePolicysWay},
+			{"a tombstone keeps its key deleted", guards, true, tombstoneKeepsItsKeyDeleted},
+			{"rows from before keep their versions", guards && policy == Policies[0], true, rowsFromBeforeKeepTheirVersions},
+			{"unsent values are kept", takes.Guards && policy.Mode != connector.Overwrite && policy.Deletes == connector.Hard, false, unsentValuesAreKept},
+			{"a new topic adds only differences", takes.Inherits && policy.Mode.KeepsChanges(), false, newTopicAddsOnlyDifferences},
+			{"a gap in the topic moves no window", policy.Mode == connector.History, false, gapInTheTopicMovesNoWindow},
+		} {
+			if c.applies {
+				run(fmt.Sprintf("%s, %s deletes: %s", policy.Mode, policy.Deletes, c.name), policy, c.guarded, c.test)
+			}
 		}
 	}
 }

@@ -20,7 +20,7 @@ var Policies = []connector.Policy{
 // SQL is the Destination for an empty SQL database.
 func SQL(db *testkit.Database) Destination {
 	return Destination{
-		Settings: db.Settings(), Policies: Policies, Guards: true,
+		Settings: db.Settings(), Policies: Policies, Guards: true, Inherits: true,
 		Stored: func() []Stored {
 			rows, err := readThings(db)
 			if err != nil {

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -102,6 +103,26 @@ func (t *tx) Inspect(ctx context.Context, table string) (*sqlsink.Existing, erro
 	entangled, err := t.Query(ctx, entangledQuery, table)
 	existing.Entangled = err == nil && entangled[0][0] == "t"
 	return existing, err
+}
+
+// grantsQuery lists the grants that are lacking. DELETE is not among them, since many tables never need it.
+const grantsQuery = `
+select format('grant %s to %I;', lacking, current_user) from (
+	select format('%s on %s', privilege, $1::text) from unnest(array['select', 'insert', 'update']) as privilege where not has_table_privilege(to_regclass($1), privilege)
+	union all
+	select case when n.oid is null then format('create on database %I', current_database()) else format('create on schema %I', n.nspname) end
+	from parse_ident($1) as p left join pg_namespace n on n.nspname = case when p[2] is null then current_schema() else p[1] end
+	where to_regclass($1) is null and not coalesce(has_schema_privilege(n.oid, 'create'), has_database_privilege(current_database(), 'create'))
+	union all
+	select format('temporary on database %I', current_database()) where not has_database_privilege(current_database(), 'temporary')
+) as grants (lacking)`
+
+func (t *tx) Permits(ctx context.Context, table string) error {
+	grants, err := t.Query(ctx, grantsQuery, table)
+	if err != nil || len(grants) == 0 {
+		return err
+	}
+	return connector.Fatalf(connector.AccessDenied, "the user in `url` may not write table %s", table).Hint("Run:\n  %s", strings.Join(slices.Concat(grants...), "\n  "))
 }
 
 func (t *tx) Create(ctx context.Context, table string, columns, key []string) error {

@@ -106,6 +106,9 @@ func (t *tx) Create(ctx context.Context, table string, columns, key []string) er
 	return err
 }
 
+// Permits has nothing to ask: whoever can write the file can write all of it.
+func (t *tx) Permits(context.Context, string) error { return nil }
+
 // Evict has nothing to do: a transaction that claims has the whole file to itself.
 func (t *tx) Evict(context.Context, string, string, ...string) error { return nil }
 

@@ -67,6 +67,8 @@ type Tx interface {
 	Query(ctx context.Context, sql string, args ...string) ([][]string, error)
 	// Inspect describes a table, or returns nil if there is none.
 	Inspect(ctx context.Context, table string) (*Existing, error)
+	// Permits fails unless the user may write a table, or create it if there is none.
+	Permits(ctx context.Context, table string) error
 	// Create makes a table with these column definitions and this primary key.
 	Create(ctx context.Context, table string, columns, key []string) error
 	// Evict ends the transactions that hold a lock on some rows, if the database allows that.

@@ -1,6 +1,7 @@
 package sqlsink
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -45,10 +46,13 @@ func (s *Sink) Check(ctx context.Context, table connector.Table) (writers int, e
 	writers = s.dialect.Writers()
 	err = s.transact(ctx, Reading, func(tx Tx) error {
 		d, err := s.define(ctx, tx, table)
-		if err == nil && (guards(table) || d.existing != nil && d.existing.Entangled) {
+		if err != nil {
+			return err
+		}
+		if guards(table) || d.existing != nil && d.existing.Entangled {
 			writers = 1
 		}
-		return err
+		return cmp.Or(tx.Permits(ctx, d.name), tx.Permits(ctx, s.checkpointsOf(table).name), tx.Permits(ctx, d.entry.list))
 	})
 	return writers, err
 }
