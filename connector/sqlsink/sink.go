@@ -1,7 +1,6 @@
 package sqlsink
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -45,14 +44,18 @@ func (s *Sink) transact(ctx context.Context, purpose Purpose, work func(Tx) erro
 func (s *Sink) Check(ctx context.Context, table connector.Table) (writers int, err error) {
 	writers = s.dialect.Writers()
 	err = s.transact(ctx, Reading, func(tx Tx) error {
-		d, err := s.define(ctx, tx, table)
-		if err != nil {
-			return err
+		for _, name := range []string{table.Name, checkpointsTable, tablesTable} {
+			if name, err := s.dialect.Table(name); err == nil { // else define says what is wrong
+				if err := tx.Permits(ctx, name); err != nil {
+					return err
+				}
+			}
 		}
-		if guards(table) || d.existing != nil && d.existing.Entangled {
+		d, err := s.define(ctx, tx, table)
+		if err == nil && (guards(table) || d.existing != nil && d.existing.Entangled) {
 			writers = 1
 		}
-		return cmp.Or(tx.Permits(ctx, d.name), tx.Permits(ctx, s.checkpointsOf(table).name), tx.Permits(ctx, d.entry.list))
+		return err
 	})
 	return writers, err
 }
