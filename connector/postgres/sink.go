@@ -77,9 +77,11 @@ var beginnings = map[sqlsink.Purpose]string{
 	// The timeouts free the lock if its holder freezes.
 	sqlsink.Claiming: "begin isolation level read committed; set local lock_timeout = '10s'; set local idle_in_transaction_session_timeout = '5s';" +
 		"select pg_advisory_xact_lock(hashtext('pawl claim'))",
-	// Left to itself, the planner scans the whole table for each batch. Deferred constraints would fail at the commit, where no row can be blamed.
+	// Left to itself, the planner scans the whole table for each batch, or takes a stage of which it knows nothing for a small one.
+	// Deferred constraints would fail at the commit, where no row can be blamed.
 	sqlsink.Merging: "begin isolation level read committed; set local lock_timeout = '1min'; set local jit = off; set local work_mem = '64MB';" +
-		"set local enable_hashjoin = off; set local enable_mergejoin = off; set local enable_seqscan = off; set constraints all immediate",
+		"set local enable_hashjoin = off; set local enable_mergejoin = off; set local enable_seqscan = off; set local enable_material = off;" +
+		"set constraints all immediate",
 }
 
 func (d *dialect) Begin(ctx context.Context, purpose sqlsink.Purpose) (sqlsink.Tx, error) {
@@ -146,6 +148,10 @@ func (d *dialect) Micros(timestamp string) string {
 
 func (d *dialect) Moment(micros string) string {
 	return "timestamptz 'epoch' + (" + micros + ") * interval '1 microsecond'"
+}
+
+func (d *dialect) Latest(table string, index []string, condition func(string) string) string {
+	return fmt.Sprintf("left join lateral (select * from %s as a where %s order by a.%s desc limit 1) as t on true", table, condition("a"), index[len(index)-1])
 }
 
 // Update relies on the settings of a transaction that merges, which leave only nested loops, and on the stage having no index on the key.

@@ -206,6 +206,11 @@ func (d *dialect) Moment(micros string) string {
 	return fmt.Sprintf("strftime('%%FT%%T', (%s) / 1000000, 'unixepoch') || printf('.%%06dZ', (%[1]s) %% 1000000)", micros)
 }
 
+func (d *dialect) Latest(table string, index []string, condition func(string) string) string {
+	return fmt.Sprintf("left join %s as t on (t.%s) = (select a.%s from %[1]s as a where %[4]s order by a.%[5]s desc limit 1)",
+		table, strings.Join(index, ", t."), strings.Join(index, ", a."), condition("a"), index[len(index)-1])
+}
+
 func (d *dialect) Update(table, set, stage, where string) string {
 	return fmt.Sprintf("update or abort %s as t set %s from %s as s where %s", table, set, stage, where)
 }

@@ -31,6 +31,9 @@ type Dialect interface {
 	// Update is the statement that sets columns in the rows of a table, t, from the staged rows, s, that meet a condition with them.
 	// It looks up the table's row for each staged one, and not the other way round.
 	Update(table, set, stage, where string) string
+	// Latest joins, as t, the one row of a table that meets a condition and is last in an index, which has these columns.
+	// The condition is given the row's alias.
+	Latest(table string, index []string, condition func(alias string) string) string
 	// Index is the statement that creates an "index" or a "unique index".
 	Index(kind, table, columns string) string
 	// Micros turns a timestamp into microseconds from 1970, or NULL if it is infinite, and Moment turns them back.

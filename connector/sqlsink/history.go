@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"strings"
+
+	"github.com/pawl/pawl/connector"
 )
 
 // A key's staged records are always the last of its records, so its windows follow from them and from one
@@ -17,15 +19,15 @@ func (m *merge) history() mode {
 	return mode{
 		resolve: m.chain, write: m.writeVersions,
 		lingers:  m.sql("s._pawl_anchor is not null and exists (select 1 from {table} as t where {closes})", "closes", m.closes()),
-		previous: m.anchor("t"),
+		previous: m.table + " as t where " + m.precedes("t") + " order by t._valid_from desc limit 1",
 		current:  "t._valid_to is null",
 		retire:   m.sql("update {table} as t set _valid_to = {end}", "end", m.dialect.Moment(start)),
 	}
 }
 
-// anchor is the FROM and WHERE that find the anchor of the staged row s.
-func (m *merge) anchor(alias string) string {
-	return m.sql("{table} as {t} where {sameKey} and {unstaged} order by {t}._valid_from desc limit 1", "t", alias, "sameKey", matching(m.keys, alias, "s"), "unstaged", m.unstaged(alias))
+// precedes is true of the versions of which the latest is the anchor of the staged row s.
+func (m *merge) precedes(alias string) string {
+	return matching(m.keys, alias, "s") + " and " + m.unstaged(alias)
 }
 
 func (m *merge) unstaged(alias string) string {
@@ -38,8 +40,8 @@ func (m *merge) unstaged(alias string) string {
 
 // closes is true of the anchor that a staged row is to close, unless it has.
 func (m *merge) closes() string {
-	return m.sql(`{sameKey} and t._valid_from = s._pawl_anchor and {unstaged} and (t._valid_to is distinct from s._valid_from
-		or t._superseded_by is distinct from s._run or t._closed_offset is distinct from s._offset)`, "sameKey", matching(m.keys, "t", "s"), "unstaged", m.unstaged("t"))
+	return m.sql(`t._valid_from = s._pawl_anchor and {precedes} and (t._valid_to is distinct from s._valid_from
+		or t._superseded_by is distinct from s._run or t._closed_offset is distinct from s._offset)`, "precedes", m.precedes("t"))
 }
 
 // chain gives the staged records their windows. If a version that is not staged turns out to lie after some of
@@ -82,13 +84,15 @@ func (m *merge) judged(w window) string {
 				else 0
 			end as _pawl_kept
 		from ({ordered}) as x cross join {stage} as s
-		left join {table} as t on {sameKey} and t._valid_from = case when x._pawl_before is null then (select a._valid_from from {anchor}) end and {unstaged}
+		{anchor}
 		where s.{id} = x._pawl_id`,
 		"open", open, "held", held, "ordered", ordered, "start", m.dialect.Micros("t._valid_from"),
 		"later", m.dialect.Greatest(m.dialect.Micros("t._valid_to"), m.dialect.Micros("t._valid_from")+" + 1"),
 		"differs", anyOf(each(m.values, column.differs)),
 		"changed", anyOf(each(m.values, func(c column) string { return c.distinct(c.of("b"), c.staged()) })),
-		"sameKey", matching(m.keys, "t", "s"), "anchor", m.anchor("a"), "unstaged", m.unstaged("t")))
+		"anchor", m.dialect.Latest(m.table, append(each(m.keys, column.quoted), connector.ValidFrom), func(alias string) string {
+			return "x._pawl_before is null and " + m.precedes(alias)
+		})))
 }
 
 // timeline is the revision that chain makes. With n versions before it, a record takes effect at
