@@ -143,7 +143,7 @@ func (d *dialect) Index(kind, table, columns string) string {
 }
 
 func (d *dialect) Micros(timestamp string) string {
-	return fmt.Sprintf("case when isfinite(%s) then cast(extract(epoch from %[1]s) * 1000000 as bigint) end", timestamp)
+	return fmt.Sprintf("case when isfinite(%s) then cast(date_part('epoch', %[1]s) * 1000000 as bigint) end", timestamp)
 }
 
 func (d *dialect) Moment(micros string) string {

@@ -30,6 +30,8 @@ type merge struct {
 	unfit            map[place]connector.Refusal
 	err              error // of opening a row
 
+	chained bool // history has revised the stage
+	sound   bool // comparing found no difference
 	indexed bool // the stage has an index, and cannot be used again
 	written int64
 	found   connector.Counts // by comparing
@@ -144,8 +146,10 @@ func (m *merge) finish(ctx context.Context) error {
 	if err := m.sweep(ctx); err != nil || m.Dry {
 		return err
 	}
-	if err := m.write(ctx); err != nil {
-		return err
+	if !m.sound {
+		if err := m.write(ctx); err != nil {
+			return err
+		}
 	}
 	if m.indexed {
 		return m.exec(ctx, "drop table "+m.stage.name)

@@ -25,6 +25,7 @@ func (m *merge) compare(ctx context.Context) error {
 		"missing", m.sql("s._pawl_op = {upsert} and t.{column} is null", "column", m.identity[0].Name), "lingers", m.lingers, "differs", m.upsert.Differs,
 		"is missing", connector.Missing, "is different", connector.Different, "is deleted", connector.Deleted,
 		"flags", strings.Join(flags, " || "), "keys", list(m.keys, column.staged), "on", m.upsert.On, "most", itoa(connector.MaxDifferences)))
+	m.sound = len(rows) == 0
 	for _, row := range rows {
 		if m.found.Restored = atoi(row[1]); m.Dry {
 			m.written = atoi(row[0])

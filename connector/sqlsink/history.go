@@ -48,7 +48,8 @@ func (m *merge) closes() string {
 // them, as when the topic has lost its record, those are passed over, and the rest are chained again.
 func (m *merge) chain(ctx context.Context) error {
 	for passed := ""; ; {
-		if err := m.byKey(ctx, m.sql("_pawl_op in ({upsert}, {same}, {delete})"), m.order(), m.timeline); err != nil || !m.Replay {
+		err := m.byKey(ctx, m.sql("_pawl_op in ({upsert}, {same}, {delete})"), m.order(), m.timeline)
+		if m.chained = true; err != nil || !m.Replay {
 			return err
 		}
 		count, err := m.tx.Query(ctx, m.sql("select count(*) from {stage} where _pawl_op = {passed} having count(*) > 0"))
@@ -71,7 +72,7 @@ func (m *merge) judged(w window) string {
 	ordered := m.sql("select {id} as _pawl_id, {key}, {order}, {before} as _pawl_before, {op} as _pawl_before_op from {stage} where {rows}",
 		"order", m.order(), "before", w.neighbour("lag", m.dialect.StageID()), "op", w.neighbour("lag", "_pawl_op"), "rows", w.rows)
 	return once(m.sql(`
-		select x.*, s._pawl_op, s._pawl_time, s._run as _pawl_run, s._offset as _pawl_at,
+		select x.*, s._pawl_op, s._pawl_time, s._run as _pawl_run, s._offset as _pawl_at, s._partition as _pawl_in, s._pawl_fresh as _pawl_new,
 			case when {open} then t._valid_from end as _pawl_open,
 			case when {open} then {start} + 1 else {later} end as _pawl_floor,
 			case when t._topic_id = s._topic_id then t._partition end as _pawl_their_partition, t._offset as _pawl_their_offset, {start} as _pawl_their_start,
@@ -104,13 +105,13 @@ func (m *merge) timeline(w window) (query, set, where string) {
 		for _, name := range []string{"partition", "offset", "start"} {
 			theirs += ", " + w.soFar("max", "_pawl_their_"+name) + " as _pawl_anchor_" + name
 		}
-		behind = "x._pawl_anchor_partition = s._pawl_partition and s._pawl_offset < x._pawl_anchor_offset"
+		behind = "x._pawl_anchor_partition = x._pawl_in and x._pawl_at < x._pawl_anchor_offset"
 		if !m.Table.Guarded { // then only the time orders two partitions
-			behind += " or x._pawl_anchor_partition <> s._pawl_partition and s._pawl_fresh = 0 and s._pawl_time <= x._pawl_anchor_start"
+			behind += " or x._pawl_anchor_partition <> x._pawl_in and x._pawl_new = 0 and x._pawl_time <= x._pawl_anchor_start"
 		}
 	}
 	query = m.sql(`select {carried}, {versions} - {step} as _pawl_n, {kept} as _pawl_nth, {open} as _pawl_closes, {floor} as _pawl_earliest{theirs} from ({judged}) as x`,
-		"carried", strings.Join([]string{"_pawl_id, _pawl_kept, _pawl_time, _pawl_run, _pawl_at", m.key, m.order()}, ", "),
+		"carried", strings.Join([]string{"_pawl_id, _pawl_kept, _pawl_time, _pawl_run, _pawl_at, _pawl_in, _pawl_new", m.key, m.order()}, ", "),
 		"versions", w.soFar("sum", step), "step", step, "kept", w.soFar("sum", "_pawl_kept"),
 		"open", w.soFar("max", "_pawl_open"), "floor", w.soFar("max", "_pawl_floor"), "theirs", theirs, "judged", m.judged(w))
 	query = m.sql("select x.*, _pawl_n + {start} as _pawl_start from ({query}) as x", "query", query,
@@ -118,11 +119,15 @@ func (m *merge) timeline(w window) (query, set, where string) {
 	next := func(value string) string { return w.neighbour("lead", value, "_pawl_kept") }
 	query = m.sql("select x.*, {end} as _pawl_end, {run} as _pawl_next_run, {at} as _pawl_next_at from ({query}) as x", "query", query,
 		"end", next("_pawl_start"), "run", next("_pawl_run"), "at", next("_pawl_at"))
+	// A row is staged as the first and only version of its key, and most need no other window.
+	if where = "true"; !m.chained {
+		where = "x._pawl_kept = 0 or x._pawl_earliest is not null or x._pawl_end is not null or x._pawl_start <> x._pawl_time"
+	}
 	return query, m.sql(`
 		_pawl_op = case when {behind} then {passed} when s._pawl_op = {delete} then {delete} when x._pawl_kept = 1 then {upsert} else {same} end,
 		_pawl_anchor = case when {behind} then null when x._pawl_kept = 1 and x._pawl_nth = 1 then x._pawl_closes end,
 		_valid_from = {start}, _valid_to = {end}, _superseded_by = x._pawl_next_run, _closed_offset = x._pawl_next_at`,
-		"behind", behind, "start", m.dialect.Moment("x._pawl_start"), "end", m.dialect.Moment("x._pawl_end")), "true"
+		"behind", behind, "start", m.dialect.Moment("x._pawl_start"), "end", m.dialect.Moment("x._pawl_end")), where
 }
 
 // closing ends the anchors' windows. That is not counted where it is half of writing a new version.

@@ -54,8 +54,8 @@ func flag(of func(*record) bool) fact {
 	}
 }
 
-// latest, in the year 2112, leaves room below the microseconds that a float counts exactly. Another producer's timestamp can be anything.
-const latest = 1 << 52
+// latest, in the year 2096, leaves room below the seconds that a float gives to the microsecond. Another producer's timestamp can be anything.
+const latest = 4e15
 
 func (r *record) time() int64 { return min(max(r.Time, 0), latest) }
 
@@ -85,6 +85,7 @@ var facts = map[string]fact{
 
 	connector.PartitionColumn: number(func(r *record) int64 { return int64(r.Partition) }),
 	connector.OffsetColumn:    number(func(r *record) int64 { return r.Offset }),
+	connector.ValidFrom:       number((*record).time),
 	connector.PublishedAt:     number((*record).time),
 	connector.TopicIDColumn:   func(dst []byte, r *record) []byte { return schema.AppendBytes(dst, r.topicID) },
 	connector.OpColumn:        func(dst []byte, r *record) []byte { return schema.AppendBytes(dst, []byte{r.Op()}) },

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"strings"
+
+	"github.com/pawl/pawl/connector"
 )
 
 // window is some staged rows, each seen beside the others of its key. Most keys come once, and
@@ -40,7 +42,7 @@ func (m *merge) revise(ctx context.Context, query, set, where string) (rows int6
 
 // findRepeats finds the keys that were in more than one batch.
 func (m *merge) findRepeats(ctx context.Context) error {
-	if m.batches <= 1 {
+	if m.batches <= 1 || m.Table.Mode == connector.Append && !m.entry.inherited() {
 		return nil
 	}
 	if m.Table.Collapses() {
