@@ -26,6 +26,13 @@ type Sink interface {
 	Close() error
 }
 
+// Peeker is a Sink that can tell, at a cost that hardly grows with their number, how far tables have been delivered.
+type Peeker interface {
+	// Peek reads each table's checkpoints, in any order, without raising a fence. They are nil for a table that does
+	// not exist, has none in this build's format, or was written under another Policy or Scope. It changes nothing.
+	Peek(context.Context, []Table) ([][]offsets.Checkpoint, error)
+}
+
 // Top asks for some columns of the rows in which the first of them is highest.
 type Top struct {
 	Table, Entry string // as in Table

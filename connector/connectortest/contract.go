@@ -151,6 +151,28 @@ func fencedWriterWritesNothing(t *testing.T, s *sinkTest) {
 	s.check()
 }
 
+func peekSeesCheckpoints(t *testing.T, s *sinkTest) {
+	c := s.claim()
+	c.must(connector.Write{}, upserts(0, Rows(1, 3, 0)))
+	peeker, peeks := c.sink.(connector.Peeker)
+	if !peeks {
+		return
+	}
+	changed := c.table
+	changed.Mode = connector.Append
+	for _, want := range [][]offsets.Checkpoint{c.checkpoints, nil} {
+		found, err := peeker.Peek(t.Context(), []connector.Table{c.table, changed})
+		testkit.Must(t, err)
+		slices.SortFunc(found[0], func(a, b offsets.Checkpoint) int { return cmp.Compare(a.Partition, b.Partition) })
+		if !slices.Equal(found[0], want) || found[1] != nil {
+			t.Errorf("it found %v, and not %v and nothing", found, want)
+		}
+		if want != nil {
+			s.destination.Drop()
+		}
+	}
+}
+
 func plant([]connector.Refusal, int64) error { return errPlanted }
 
 func rowsAndCheckpointsCommitTogether(t *testing.T, s *sinkTest) {

@@ -58,6 +58,7 @@ func Sink(t *testing.T, driver connector.Driver, newDestination func(*testing.T)
 		"random changes and replays give the model's table": matchesTheModel,
 		"a replay repairs and writes nothing else":          replayRepairs,
 		"a dropped table is rebuilt":                        droppedTableIsRebuilt,
+		"a peek sees what a claim would":                    peekSeesCheckpoints,
 		"a fenced writer writes nothing":                    fencedWriterWritesNothing,
 		"rows and checkpoints commit together":              rowsAndCheckpointsCommitTogether,
 	} {

@@ -63,6 +63,12 @@ func (t *tx) End(ctx context.Context, commit bool) error {
 	return failed(err)
 }
 
+func (t *tx) Present(ctx context.Context, tables []string) ([]string, error) {
+	rows, _ := t.conn.Query(ctx, "select name from unnest($1::text[]) as name where to_regclass(name) is not null", pgx.QueryExecModeExec, tables)
+	present, err := pgx.CollectRows(rows, pgx.RowTo[string]) // it returns the query's error
+	return present, failed(err)
+}
+
 // columnsQuery looks through domains, also those of an array's items, to the type that holds the values.
 const columnsQuery = `
 with recursive resolved (number, type, modifier, is_array) as (

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/pawl/pawl/connector/sqlsink"
@@ -75,6 +76,15 @@ func (t *tx) release(discard bool) {
 	if t.own != nil {
 		_ = t.own.Close() // it has only read
 	}
+}
+
+func (t *tx) Present(ctx context.Context, tables []string) ([]string, error) {
+	rows, err := t.Query(ctx, "select name from sqlite_schema where type = 'table'")
+	known := map[string]bool{}
+	for _, row := range rows {
+		known[t.ColumnName(sqlsink.Quote(row[0]))] = true // the same rule holds for a table's name
+	}
+	return slices.DeleteFunc(slices.Clone(tables), func(table string) bool { return !known[t.ColumnName(table)] }), err
 }
 
 // A lone INTEGER PRIMARY KEY is the row id, and has no index. An index with another collation would join keys that differ.

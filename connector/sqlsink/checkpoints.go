@@ -21,8 +21,7 @@ type checkpoints struct {
 }
 
 func (s *Sink) checkpointsOf(table connector.Table) checkpoints {
-	name, _ := s.dialect.Table(checkpointsTable) // it is a good name
-	return checkpoints{name, table}
+	return checkpoints{s.own(checkpointsTable), table}
 }
 
 func (s *Sink) openCheckpoints(ctx context.Context, tx Tx, table connector.Table) (checkpoints, error) {

@@ -1,7 +1,6 @@
 package sqlsink
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -28,7 +27,7 @@ func unfit(format string, args ...any) *connector.Fatal {
 
 // define compares the table with the stream, and refuses what it may not mend by itself.
 func (s *Sink) define(ctx context.Context, tx Tx, table connector.Table) (*definition, error) {
-	table.Mode, table.Deletes = cmp.Or(table.Mode, connector.Merge), cmp.Or(table.Deletes, connector.Hard)
+	table.Policy = policyOf(table)
 	d := &definition{dialect: s.dialect, table: table, shape: schema.Shape{Columns: slices.Concat(table.Schema.Columns, table.Policy.Columns())}}
 	var err error
 	if d.name, err = s.dialect.Table(table.Name); err != nil {
@@ -37,7 +36,7 @@ func (s *Sink) define(ctx context.Context, tx Tx, table connector.Table) (*defin
 	if err := d.checkNames(); err != nil {
 		return nil, err
 	}
-	if d.entry, err = readEntry(ctx, s.dialect, tx, table.Name); err != nil {
+	if d.entry, err = s.readEntry(ctx, tx, table.Name); err != nil {
 		return nil, err
 	}
 	if d.existing, err = tx.Inspect(ctx, d.name); err != nil || d.existing == nil {

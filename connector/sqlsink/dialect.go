@@ -68,6 +68,8 @@ type Tx interface {
 	Exec(ctx context.Context, sql string, args ...string) (rows int64, err error)
 	// Query returns a small result as text, with NULL as the empty string.
 	Query(ctx context.Context, sql string, args ...string) ([][]string, error)
+	// Present lists those of some tables that exist.
+	Present(ctx context.Context, tables []string) ([]string, error)
 	// Inspect describes a table, or returns nil if there is none.
 	Inspect(ctx context.Context, table string) (*Existing, error)
 	// Permits fails unless the user may write a table, or create it if there is none.

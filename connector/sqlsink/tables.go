@@ -38,16 +38,24 @@ func (e entry) lock() string {
 // suffix ends the names of the tables beside one, whose own may be too long for that.
 func suffix(table string) string { return fmt.Sprintf("%016x", xxh3.HashString(table)) }
 
-func readEntry(ctx context.Context, dialect Dialect, tx Tx, table string) (entry, error) {
-	own := func(name string) string {
-		name, _ = dialect.Table(name) // it is a good name
-		return name
-	}
+func policyOf(table connector.Table) connector.Policy {
+	return connector.Policy{Mode: cmp.Or(table.Mode, connector.Merge), Deletes: cmp.Or(table.Deletes, connector.Hard)}
+}
+
+func scopeOf(table connector.Table) string { return strings.Join(table.Scope, ",") }
+
+// own is the full name of one of Pawl's own tables.
+func (s *Sink) own(name string) string {
+	name, _ = s.dialect.Table(name) // it is a good name
+	return name
+}
+
+func (s *Sink) readEntry(ctx context.Context, tx Tx, table string) (entry, error) {
 	e := entry{
-		list: own(tablesTable), name: table,
-		marks: own("_pawl_versions_" + suffix(table)), late: own("_pawl_late_" + suffix(table)), parts: own("_pawl_parts_" + suffix(table)),
+		list: s.own(tablesTable), name: table,
+		marks: s.own("_pawl_versions_" + suffix(table)), late: s.own("_pawl_late_" + suffix(table)), parts: s.own("_pawl_parts_" + suffix(table)),
 	}
-	if existing, err := tx.Inspect(ctx, e.list); err != nil || existing == nil {
+	if present, err := tx.Present(ctx, []string{e.list}); err != nil || len(present) == 0 {
 		return e, err
 	}
 	formats, err := tx.Query(ctx, "select format from "+e.list+" where table_name = $1", table)
@@ -91,7 +99,7 @@ func (d *definition) checkPolicy() error {
 // enter brings the table's entry up to date. It tells whether the table has rows that an overwrite must now check from the start.
 func (d *definition) enter(ctx context.Context, tx Tx, created bool) (anew bool, err error) {
 	was, e := d.entry, &d.entry
-	e.listed, e.Policy, e.scope, e.topicID = true, d.table.Policy, strings.Join(d.table.Scope, ","), d.table.TopicID
+	e.listed, e.Policy, e.scope, e.topicID = true, d.table.Policy, scopeOf(d.table), d.table.TopicID
 	first := created || !was.listed
 	var drop []string
 	if first {
@@ -116,9 +124,9 @@ func (d *definition) enter(ctx context.Context, tx Tx, created bool) (anew bool,
 		err = e.write(ctx, tx)
 	}
 	if err == nil && e.Mode == connector.Overwrite {
-		var parts *Existing
-		parts, err = tx.Inspect(ctx, e.parts)
-		e.adopting = anew || parts != nil
+		var present []string
+		present, err = tx.Present(ctx, []string{e.parts})
+		e.adopting = anew || len(present) > 0
 	}
 	return anew, err
 }
@@ -138,7 +146,7 @@ func (e entry) write(ctx context.Context, tx Tx) error {
 }
 
 func createMissing(ctx context.Context, tx Tx, table string, columns, key []string) error {
-	if existing, err := tx.Inspect(ctx, table); err != nil || existing != nil {
+	if present, err := tx.Present(ctx, []string{table}); err != nil || len(present) > 0 {
 		return err
 	}
 	return tx.Create(ctx, table, columns, key)
