@@ -21,10 +21,10 @@ type merge struct {
 	// These describe what came in.
 	rows             int64 // and after collapsing, that remain
 	staged           int64
-	batches          int  // that were staged
-	deletes, upserts bool // some are staged
-	repeats          bool // some key may be staged twice
-	onlyNew          bool // so no key was in two batches
+	batches          int      // that were staged
+	deletes, upserts bool     // some are staged
+	repeats          bool     // some key may be staged twice
+	hashes           []uint64 // of each batch's keys
 	unsent           map[int]bool
 	clocks           map[int32]int64
 	unfit            map[place]connector.Refusal
@@ -80,7 +80,7 @@ func (s *Sink) Apply(ctx context.Context, write connector.Write, batches iter.Se
 
 func newMerge(p *plan, write connector.Write, tx Tx) *merge {
 	m := &merge{
-		plan: p, Write: write, tx: tx, onlyNew: true,
+		plan: p, Write: write, tx: tx,
 		seen: map[int32]int64{}, unsent: map[int]bool{}, clocks: map[int32]int64{}, unfit: map[place]connector.Refusal{},
 	}
 	for _, checkpoint := range write.From {
@@ -94,7 +94,6 @@ func newMerge(p *plan, write connector.Write, tx Tx) *merge {
 
 func (m *merge) take(ctx context.Context, batch connector.Batch) error {
 	m.rows += int64(len(batch))
-	m.onlyNew = m.onlyNew && !slices.ContainsFunc(batch, func(row connector.Row) bool { return !row.New })
 	if m.loadsDirectly(batch) {
 		known := len(m.refused)
 		failure, err := m.attempt(ctx, func() error {
@@ -111,13 +110,15 @@ func (m *merge) take(ctx context.Context, batch connector.Batch) error {
 			return err
 		}
 	}
+	m.remember(batch)
 	return errors.Join(m.tx.Load(ctx, m.stage.name, m.bindings, m.open(batch, true)), m.err)
 }
 
 // loadsDirectly tells whether every row of a batch is likely to be one more for the table.
 func (m *merge) loadsDirectly(batch connector.Batch) bool {
-	return m.direct && !m.Replay && m.batches == 0 && (m.onlyNew || m.Table.Mode == connector.Append) &&
-		!slices.ContainsFunc(batch, func(row connector.Row) bool { return row.Unsent != nil })
+	return m.direct && !m.Replay && m.batches == 0 && !slices.ContainsFunc(batch, func(row connector.Row) bool {
+		return row.Unsent != nil || !row.New && m.Table.Mode != connector.Append
+	})
 }
 
 // finish works out what each staged row means for the table, compares, and writes.

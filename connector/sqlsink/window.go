@@ -3,7 +3,10 @@ package sqlsink
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/zeebo/xxh3"
 
 	"github.com/pawl/pawl/connector"
 )
@@ -40,13 +43,28 @@ func (m *merge) revise(ctx context.Context, query, set, where string) (rows int6
 	return m.tx.Exec(ctx, m.sql("update {stage} as s set {set} from ({query}) as x where s.{id} = x._pawl_id and ({where})", "query", query, "set", set, "where", where))
 }
 
+// maxHashes bounds the memory that spares a long replay from sorting its stage.
+const maxHashes = 4 << 20
+
+// remember notes the keys of a batch.
+func (m *merge) remember(batch connector.Batch) {
+	for i := range batch {
+		if len(m.hashes) < maxHashes && !batch.Repeats(i) {
+			m.hashes = append(m.hashes, xxh3.Hash(batch[i].Key))
+		}
+	}
+}
+
 // findRepeats finds the keys that were in more than one batch.
 func (m *merge) findRepeats(ctx context.Context) error {
 	if m.batches <= 1 || m.Table.Mode == connector.Append && !m.entry.inherited() {
 		return nil
 	}
+	if slices.Sort(m.hashes); len(m.hashes) < maxHashes && len(slices.Compact(m.hashes)) == len(m.hashes) {
+		return nil
+	}
 	if m.Table.Collapses() {
-		m.repeats = !m.onlyNew
+		m.repeats = true
 		return nil
 	}
 	found, err := m.revise(ctx, m.sql("select {id} as _pawl_id, _pawl_alone, count(*) over (partition by {key}) as _pawl_n from {stage}"),
