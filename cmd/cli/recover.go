@@ -138,15 +138,14 @@ func (r *recovery) parseStart() error {
 }
 
 func (r *recovery) startAtRun(ctx context.Context) error {
-	runs, err := ledger.Runs(ctx, r.log(r.cluster.RunsTopic()))
+	lineage, err := r.shared.Lineage(ctx, r.run)
 	if err != nil {
 		return err
 	}
-	at := slices.IndexFunc(runs, func(run ledger.Run) bool { return run.ID == r.run })
-	if at < 0 || r.layout(runs[at].Stream) == nil {
+	if len(lineage) == 0 || r.layout(lineage[len(lineage)-1].Stream) == nil {
 		return usage("there is no run %s; `pawl runs` lists them", r.run)
 	}
-	run := runs[at]
+	run := lineage[len(lineage)-1]
 	r.Request.Streams, r.Parents = []string{run.Stream}, map[string]string{run.Stream: run.ID}
 	if r.Offsets = run.From; run.Phase == ledger.Source {
 		r.Since = run.Started

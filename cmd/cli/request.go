@@ -249,13 +249,7 @@ func (a *app) cancelCommand() *cobra.Command {
 			return (&recovery{app: a}).finish(report{Request: cancel, DryRun: dryRun}, exitDone)
 		})
 	})
-	run := command.RunE
-	command.Args, command.RunE = cobra.RangeArgs(1, 2), func(command *cobra.Command, args []string) error {
-		if id = args[0]; len(args) == 2 && strings.ContainsAny(id, "./") { // the pipeline file came first
-			id, args[1] = args[1], id
-		}
-		return run(command, args[1:])
-	}
+	takeFirst(command, &id)
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "only say what it would do")
 	return command
 }

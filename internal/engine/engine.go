@@ -43,7 +43,6 @@ type engine struct {
 	seat    *seat
 	members map[ledger.Phase]*topic.Member
 	started time.Time
-	checked time.Time // retention, when last
 }
 
 // errReplan ends a round because there is a new request or another set of streams.

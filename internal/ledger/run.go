@@ -3,11 +3,9 @@
 package ledger
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -213,24 +211,6 @@ func (r Run) history(names topic.Names) []topic.Record {
 func (r Run) entry(names topic.Names) topic.Record {
 	r.Updated = now()
 	return topic.Record{Topic: names.RunsTopic(), Key: r.ID, Value: offsets.Seal(r)}
-}
-
-// Runs reads the ledger, in the order in which the runs started.
-func Runs(ctx context.Context, log store.Log) ([]Run, error) {
-	latest := map[string][]byte{}
-	_, err := log.ReadFrom(ctx, 0, func(id string, sealed []byte) error {
-		latest[id] = slices.Clone(sealed)
-		return nil
-	})
-	var runs []Run
-	for _, id := range slices.Sorted(maps.Keys(latest)) {
-		run, failure := offsets.Unseal[Run](latest[id])
-		if failure != nil {
-			run = Run{ID: id, Error: "its entry cannot be used: " + failure.Error()}
-		}
-		runs = append(runs, run)
-	}
-	return runs, err
 }
 
 var lastID struct {
