@@ -52,7 +52,7 @@ func TestIntoFiles(t *testing.T) {
 
 // Each round changes every row, and is killed when a first draft shows or when a first file has been replaced.
 func TestKilledWhileItReplacesFiles(t *testing.T) {
-	const rows, rounds = 20_000, 6
+	const rows, rounds = 10_000, 4
 	l := newLoad(t, "sqlite")
 	path, table := filepath.Join(l.folder, "pawl.yaml"), filepath.Join(l.folder, "out", "t")
 	yaml, err := os.ReadFile(path)

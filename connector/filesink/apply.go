@@ -138,7 +138,7 @@ func (t *transaction) visits(ctx context.Context) ([]string, error) {
 		return names, nil
 	}
 	touched := len(names)
-	for name, err := range t.sink.files(ctx, t.home) {
+	for name, err := range files(ctx, t.store, t.home) {
 		if err != nil {
 			return nil, err
 		}

@@ -9,9 +9,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/offsets"
@@ -86,10 +83,7 @@ func (s *sink) inspect(ctx context.Context, table connector.Table) (*claim, erro
 	if c.state, c.version, err = s.loadState(ctx, l.home); err != nil {
 		return nil, err
 	}
-	var first string
-	for first, err = range s.files(ctx, l.home) {
-		break
-	}
+	first, err := firstFile(ctx, s.store, l.home)
 	if err != nil {
 		return nil, err
 	}
@@ -186,55 +180,4 @@ func (c *claim) save(ctx context.Context) error {
 		c.version = version
 	}
 	return err
-}
-
-// reshapes tells whether some file may have other columns than the layout's.
-func (c *claim) reshapes() bool {
-	return c.state.Filled && (c.state.Mixed || !slices.Equal(c.state.Shape.Columns, c.stored.Columns))
-}
-
-// commit lists the drafts in the state, publishes them, and moves the checkpoints last.
-//
-// If listing them succeeds, any later owner finds them and discards those that are left, so none
-// can be published after it has read a file. It then makes the same changes again, and finds some made.
-func (c *claim) commit(ctx context.Context, drafts []draft, after progress) error {
-	c.state.Mixed, c.state.Shape = c.reshapes(), c.stored.Shape
-	if len(drafts) > 0 {
-		c.state.Drafts = drafts
-		if err := c.save(ctx); err != nil {
-			return err
-		}
-	}
-	var group errgroup.Group
-	// A reader takes the columns from the first file, so that is the last to get new ones.
-	slices.SortFunc(drafts, func(a, b draft) int { return cmp.Compare(b.Name, a.Name) })
-	if group.SetLimit(8); c.state.Mixed {
-		group.SetLimit(1)
-	}
-	for _, d := range drafts {
-		group.Go(func() error { return c.store.publish(ctx, c.home, d) })
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	c.state.Topics[c.Topic], c.state.Drafts, c.state.Mixed, c.state.Filled = after, nil, false, c.state.Filled || len(drafts) > 0
-	return c.save(ctx)
-}
-
-// distrust has the next claim ask for a replay of the whole topic.
-func (c *claim) distrust(ctx context.Context) error {
-	next := c.state.Topics[c.Topic].Next
-	for partition := range next {
-		next[partition] = offsets.Unknown
-	}
-	return c.save(ctx)
-}
-
-// abandon discards drafts that will not be published. One that it fails on is seen by no reader.
-func abandon(ctx context.Context, from store, home string, drafts ...draft) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
-	defer cancel()
-	for _, d := range drafts {
-		_ = from.discard(ctx, home, d)
-	}
 }

@@ -231,8 +231,9 @@ func crashAtAnyStepIsMadeGood(t *testing.T, s3 *testkit.S3) {
 
 // The successor leaves the file byte for byte as the frozen writer read it, so no condition on the file could stop that.
 func frozenWriterIsFenced(t *testing.T, s3 *testkit.S3) {
-	for _, freezesAt := range []string{"swap", "publish"} {
-		s, log := newShelf(t, "csv", s3), slices.Concat(things(1, 3, "a"), things(1, 3, "b"), things(1, 3, "a"))
+	for _, c := range [][2]string{{"swap", "b"}, {"publish", "b"}, {"publish", ""}} { // the last removes the file
+		freezesAt := c[0]
+		s, log := newShelf(t, "csv", s3), slices.Concat(things(1, 3, "a"), things(1, 3, c[1]), things(1, 3, "a"))
 		old := s.claim("buckets: 1")
 		old.must(log[:3])
 		frozen, thaw, ended := make(chan struct{}), make(chan struct{}), make(chan error)

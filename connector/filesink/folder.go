@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"iter"
 	"os"
+	"path"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -112,7 +113,31 @@ func (f folder) draft(ctx context.Context, home, name string, write func(*os.Fil
 	return d, err
 }
 
-func (f folder) publish(_ context.Context, home string, d draft) error {
+// removal makes the draft a folder for the file to be moved into.
+func (f folder) removal(home string, d draft) (draft, error) {
+	bin := f.where(home, draftsFolder+d.ID)
+	d.removes = true
+	return d, cmp.Or(os.Remove(bin), os.Mkdir(bin, 0o777))
+}
+
+func (f folder) remove(ctx context.Context, home string, d draft) error {
+	target := f.where(home, d.Name)
+	if err := os.Rename(target, f.where(home, draftsFolder+d.ID+"/removed")); err != nil {
+		return classify(err)
+	}
+	if err := unlessMissing(syncFolder(filepath.Dir(target))); err != nil {
+		return err
+	}
+	for parent := path.Dir(d.Name); parent != "." && syscall.Rmdir(f.where(home, parent)) == nil; { // until one is not empty
+		parent = path.Dir(parent)
+	}
+	return f.discard(ctx, home, d)
+}
+
+func (f folder) publish(ctx context.Context, home string, d draft) error {
+	if d.removes {
+		return f.remove(ctx, home, d)
+	}
 	target := f.where(home, d.Name)
 	if err := makeFolder(filepath.Dir(target)); err != nil {
 		return classify(err)
@@ -124,7 +149,7 @@ func (f folder) publish(_ context.Context, home string, d draft) error {
 }
 
 func (f folder) discard(_ context.Context, home string, d draft) error {
-	return unlessMissing(os.Remove(f.where(home, draftsFolder+filepath.Base(d.ID))))
+	return classify(os.RemoveAll(f.where(home, draftsFolder+string(appendEscaped(nil, []byte(d.ID), ".")))))
 }
 
 func (f folder) sweep(home string) error {
@@ -132,21 +157,21 @@ func (f folder) sweep(home string) error {
 }
 
 // makeFolder is os.MkdirAll, with each folder that it makes durable.
-func makeFolder(path string) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+func makeFolder(name string) error {
+	if _, err := os.Stat(name); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := makeFolder(filepath.Dir(path)); err != nil {
+	if err := makeFolder(filepath.Dir(name)); err != nil {
 		return err
 	}
-	if err := os.Mkdir(path, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := os.Mkdir(name, 0o777); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncFolder(filepath.Dir(path))
+	return syncFolder(filepath.Dir(name))
 }
 
-func syncFolder(path string) error {
-	opened, err := os.Open(path)
+func syncFolder(name string) error {
+	opened, err := os.Open(name)
 	if err != nil {
 		return err
 	}

@@ -171,14 +171,22 @@ func (l *layout) owns(name string) bool {
 }
 
 // files lists the files that Pawl has written in a table's folder, under any layout.
-func (s *sink) files(ctx context.Context, home string) iter.Seq2[string, error] {
+func files(ctx context.Context, in store, home string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		for name, err := range s.store.list(ctx, home) {
+		for name, err := range in.list(ctx, home) {
 			if (err != nil || dataFile.MatchString(name) && !strings.HasPrefix(name, ownFolder)) && !yield(name, err) {
 				return
 			}
 		}
 	}
+}
+
+// firstFile is one of those, or empty if there are none.
+func firstFile(ctx context.Context, in store, home string) (string, error) {
+	for name, err := range files(ctx, in, home) {
+		return name, err
+	}
+	return "", nil
 }
 
 // appendOrder appends bytes that sort as the keys of rows do.

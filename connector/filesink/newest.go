@@ -45,7 +45,7 @@ func (s *sink) Newest(ctx context.Context, top connector.Top) (rows [][]*string,
 		return nil, err
 	}
 	l := &layout{stored: stored, format: formats[s.Format](stored, s.settings)}
-	for name, err := range s.files(ctx, home) {
+	for name, err := range files(ctx, s.store, home) {
 		if err == nil {
 			err = r.read(ctx, s.store, l, home, name)
 		}

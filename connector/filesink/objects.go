@@ -118,6 +118,9 @@ func (o objects) draft(ctx context.Context, home, name string, write func(*os.Fi
 	return d, nil
 }
 
+// removal leaves the file empty, since nothing could stop a frozen writer's DELETE on every server.
+func (objects) removal(_ string, d draft) (draft, error) { return d, nil }
+
 func (o objects) publish(ctx context.Context, home string, d draft) error {
 	parts := make([]minio.CompletePart, len(d.parts))
 	for i, tag := range d.parts {

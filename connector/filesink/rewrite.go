@@ -20,8 +20,9 @@ type rewrite struct {
 	// held starts a pass over the rows that the file holds.
 	held func() *cursor
 
-	found outcome
-	made  []draft
+	found   outcome
+	written int64 // rows
+	made    []draft
 }
 
 // errDiffers ends a pass that only looks for a reason to write.
@@ -94,6 +95,9 @@ func (r *rewrite) merge(ctx context.Context, must bool) error {
 		}
 		return out.close()
 	})
+	if err == nil && r.written == 0 {
+		d, err = r.store.removal(r.home, d)
+	}
 	if err == nil {
 		r.made = append(r.made, d)
 	}
@@ -102,7 +106,7 @@ func (r *rewrite) merge(ctx context.Context, must bool) error {
 
 // pass goes through the held rows and the changes together, key by key, and writes the result unless out is nil.
 func (r *rewrite) pass(ctx context.Context, out rowWriter) (err error) {
-	r.found = outcome{}
+	r.found, r.written = outcome{}, 0
 	held := r.held()
 	k := newKeyed(r.transaction, r.changes.read(r.name), &r.found)
 	held.advance()
@@ -113,7 +117,7 @@ func (r *rewrite) pass(ctx context.Context, out rowWriter) (err error) {
 		key := k.changes.key()
 		untouched := key == nil || held.key != nil && bytes.Compare(held.key, key) < 0
 		if untouched && !k.covers(held.row) {
-			err = writeRow(out, held.row)
+			err = r.write(out, held.row)
 			held.advance()
 			continue
 		}
@@ -130,16 +134,17 @@ func (r *rewrite) pass(ctx context.Context, out rowWriter) (err error) {
 			return errDiffers
 		}
 		for _, v := range k.result {
-			err = cmp.Or(err, writeRow(out, v.row))
+			err = cmp.Or(err, r.write(out, v.row))
 		}
 		err = cmp.Or(err, k.err)
 	}
 	return cmp.Or(err, held.err, k.changes.err)
 }
 
-func writeRow(out rowWriter, row schema.Fields) error {
+func (r *rewrite) write(out rowWriter, row schema.Fields) error {
 	if out == nil {
 		return nil
 	}
+	r.written++
 	return out.write(row)
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"runtime"
@@ -100,6 +101,23 @@ func TestFoldersThatWouldBeOneAreRefused(t *testing.T) {
 	testkit.Must(t, os.Remove(s.root+"things/_PAWL"))
 	w.claim().must(log)
 	s.holds(log)
+}
+
+func TestAFolderGoesWithItsLastRow(t *testing.T) {
+	s, log := newShelf(t, "csv", nil), slices.Concat(things(1, 2, "a"), things(1, 1, ""), things(2, 2, ""))
+	for end, want := range []string{2: "_pawl by_id=1 by_id=2", 3: "_pawl by_id=2", 4: "_pawl"} {
+		if want == "" {
+			continue
+		}
+		s.claim("partition_by: id").must(log[:end])
+		entries, err := fs.Glob(os.DirFS(s.root+"things"), "*")
+		if got := strings.Join(entries, " "); err != nil || got != want || len(s.all()) != len(s.glob())+2 {
+			t.Errorf("the table has %s, not %s, and %q: %v", got, want, s.all(), err)
+		}
+	}
+	if next := s.claim("partition_by: id").checkpoints[0].Next; next != 4 {
+		t.Errorf("a table that has been emptied goes on from %d", next)
+	}
 }
 
 func TestNewest(t *testing.T) {

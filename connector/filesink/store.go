@@ -24,6 +24,8 @@ type store interface {
 
 	// draft has write fill a file, which is durable but which no reader sees.
 	draft(ctx context.Context, home, name string, write func(*os.File) error) (draft, error)
+	// removal turns a draft that has no rows into one that removes its file, if that can be fenced as well.
+	removal(home string, d draft) (draft, error)
 	// publish puts a draft in the place of its file in one step. It fails if the draft has been discarded.
 	publish(ctx context.Context, home string, d draft) error
 	// discard removes a draft, unless it has been published or removed.
@@ -37,7 +39,8 @@ type draft struct {
 	Name string `json:"name"`
 	ID   string `json:"id"`
 
-	parts []string // in a bucket, the tags of the upload's parts
+	removes bool
+	parts   []string // in a bucket, the tags of the upload's parts
 }
 
 // scratch makes a temporary file that vanishes when it is closed, or with the process.
