@@ -13,6 +13,7 @@ import (
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/sqlsink"
+	"github.com/pawl/pawl/schema"
 )
 
 const (
@@ -134,8 +135,8 @@ func (d *dialect) ColumnName(name string) string {
 	return strings.ToValidUTF8(name[:min(len(name), maxName)], "")
 }
 
-func (d *dialect) Retype(table, column, declared string) string {
-	return fmt.Sprintf("alter table %s alter column %s type %s using %[2]s::%[3]s", table, column, declared)
+func (d *dialect) Retype(table string, column schema.Column) string {
+	return fmt.Sprintf("alter table %s alter column %s type %s using %[2]s::%[3]s", table, sqlsink.Quote(column.Name), d.Declare(column))
 }
 
 func (d *dialect) Index(kind, table, columns string) string {

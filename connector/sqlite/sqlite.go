@@ -124,6 +124,11 @@ func (d *dialect) failed(err error) error {
 	case codes.SQLITE_NOTADB, codes.SQLITE_CORRUPT, codes.SQLITE_CANTOPEN, codes.SQLITE_READONLY, codes.SQLITE_PERM:
 		return connector.Fatalf(connector.DestinationUnfit, "%s cannot be written as a SQLite database: %w", d.Path, err).
 			Hint("Check `destination.path` and its permissions. A file that is removed is rebuilt from the topic.")
+	case codes.SQLITE_ERROR:
+		if strings.Contains(err.Error(), "drop column") {
+			return connector.Fatalf(connector.DestinationUnfit, "a column in %s has to be replaced by one of a wider type, and cannot be: %w", d.Path, err).
+				Hint("Drop the view, index or trigger that names it, run again, and create that anew.")
+		}
 	}
 	return fmt.Errorf("SQLite file %s: %w", d.Path, err)
 }
@@ -133,7 +138,6 @@ func (d *dialect) RowID() string                     { return "rowid" }
 func (d *dialect) StageID() string                   { return "_rowid_" }
 func (d *dialect) Greatest(a, b string) string       { return "max(" + a + ", " + b + ")" }
 func (d *dialect) Stage(name string) string          { return name }
-func (d *dialect) Retype(_, _, _ string) string      { return "" }
 func (d *dialect) Table(name string) (string, error) { return sqlsink.Quote(name), nil }
 
 // ColumnName ignores the case of ASCII letters, as SQLite does.
@@ -158,6 +162,20 @@ func (d *dialect) Declare(column schema.Column) string {
 		return "blob"
 	}
 	return "text"
+}
+
+// Retype is for a number that becomes text, since a column takes any other wider type as it is. SQLite
+// cannot alter one, so it is replaced, which fails if a view, an index or a trigger names it.
+func (d *dialect) Retype(table string, column schema.Column) string {
+	name := sqlsink.Quote(column.Name)
+	value := name
+	if d.Declare(column) != "text" {
+		return ""
+	} else if column.Type.Scale > 0 {
+		value = fmt.Sprintf("iif(typeof(%s) = 'integer', %[1]s || '.%s', %[1]s)", name, strings.Repeat("0", column.Type.Scale))
+	}
+	return fmt.Sprintf("alter table %s add column _pawl_new text; update %[1]s set _pawl_new = %s; alter table %[1]s drop column %[3]s; alter table %[1]s rename column _pawl_new to %[3]s",
+		table, value, name)
 }
 
 // affinity follows section 3.1 of SQLite's "Datatypes".

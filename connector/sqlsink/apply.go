@@ -136,15 +136,12 @@ func (m *merge) finish(ctx context.Context) error {
 			return err
 		}
 	}
-	for _, step := range []func(context.Context) error{m.findRepeats, m.fillUnsent, m.guard, m.collapse, m.resolve, m.compare} {
+	for _, step := range []func(context.Context) error{m.findRepeats, m.fillUnsent, m.guard, m.collapse, m.resolve, m.compare, m.adopt, m.sweep} {
 		if err := m.screened(ctx, step); err != nil {
 			return err
 		}
 	}
-	if err := m.refuseUnfit(ctx); err != nil {
-		return err
-	}
-	if err := m.sweep(ctx); err != nil || m.Dry {
+	if err := m.refuseUnfit(ctx); err != nil || m.Dry {
 		return err
 	}
 	if !m.sound {

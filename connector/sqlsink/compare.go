@@ -49,34 +49,37 @@ func (m *merge) keyText(values []string) string {
 	return commas(parts)
 }
 
-// sweep counts the current rows whose keys are not staged, where the stage has all that the topic holds for them.
-// It deletes them if it was asked to, or if the table is to be overwritten.
+// sweep counts the current rows whose keys the topic does not have, and deletes them if it was asked to.
 func (m *merge) sweep(ctx context.Context) error {
-	overwrites := m.Table.Mode == connector.Overwrite
-	among, err := m.covered(ctx)
-	if err != nil || among == "" || m.current == "" {
-		return err
+	if !m.Whole || m.current == "" {
+		return nil
 	}
-	// EXCEPT needs no index on the stage.
-	extra := m.sql("select {key} from {table} as t where {current} and {among} except select {keys} from {stage} as s",
-		"current", m.current, "among", among, "keys", list(m.keys, column.staged))
-	rows, err := m.tx.Query(ctx, m.sql("select count(*) over (), {key} from ({extra}) as extra limit {most}", "extra", extra, "most", itoa(connector.MaxDifferences)))
+	among := "true"
+	if m.Table.Mode == connector.Overwrite && len(m.Table.Scope) > 0 && !m.Restart {
+		among = m.within(m.parts())
+	}
+	rows, err := m.tx.Query(ctx, m.sql("select count(*) over (), {key} from ({extra}) as extra limit {most}", "extra", m.extra(among), "most", itoa(connector.MaxDifferences)))
 	for _, row := range rows {
 		m.found.Extra = atoi(row[0])
 		m.found.Differences = append(m.found.Differences, connector.Difference{Key: m.keyText(row[1:]), Kind: connector.Extra})
 	}
-	if err != nil || m.Dry {
-		return err
-	}
-	if len(rows) > 0 && (m.Exact || overwrites) {
-		err = m.exec(ctx, m.sql("{retire} where {current} and ({key}) in ({extra})", "retire", m.retire, "current", m.current, "extra", extra))
-		if _, reason, refused := m.dialect.Refusal(err); refused {
-			return connector.Fatalf(connector.DestinationRefused, "the rows that the topic never held cannot be removed: %s", reason).
-				Hint("Mend that, or withdraw the request, if there is one, with `pawl cancel`.")
-		}
-	}
-	if err == nil && m.adopts() {
-		err = m.noteAdopted(ctx)
+	if err == nil && len(rows) > 0 && m.Exact && !m.Dry {
+		_, err = m.retireExtra(ctx, among)
 	}
 	return err
+}
+
+// extra is the query for the keys that are not staged, of the current rows, t, that meet a condition. EXCEPT needs no index on the stage.
+func (m *merge) extra(among string) string {
+	return m.sql("select {key} from {table} as t where {current} and {among} except select {keys} from {stage} as s",
+		"current", m.current, "among", among, "keys", list(m.keys, column.staged))
+}
+
+func (m *merge) retireExtra(ctx context.Context, among string) (rows int64, err error) {
+	rows, err = m.tx.Exec(ctx, m.sql("{retire} where {current} and ({key}) in ({extra})", "retire", m.retire, "current", m.current, "extra", m.extra(among)))
+	if _, reason, refused := m.dialect.Refusal(err); refused {
+		return 0, connector.Fatalf(connector.DestinationRefused, "the rows that the topic never held cannot be removed: %s", reason).
+			Hint("Mend that. A request for it can be withdrawn with `pawl cancel`.")
+	}
+	return rows, err
 }

@@ -136,7 +136,7 @@ func (d *definition) fit(column schema.Column, isKey bool) error {
 		d.changes = append(d.changes, fmt.Sprintf("alter table %s add column %s %s", d.name, Quote(column.Name), declared))
 		return nil
 	}
-	retype := d.dialect.Retype(d.name, Quote(column.Name), declared)
+	retype := d.dialect.Retype(d.name, column)
 	// A column that has the type that Pawl gave it for an earlier schema follows the stream's as it widens.
 	for _, earlier := range d.table.Earlier {
 		at := earlier.Index(column.Name)

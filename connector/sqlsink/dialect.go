@@ -24,8 +24,8 @@ type Dialect interface {
 	Declare(schema.Column) string
 	// Bind says how values reach an existing column, or why they cannot without loss.
 	Bind(schema.Column, Column) (Binding, error)
-	// Retype is the statement that gives a column another type, or "" if there is none.
-	Retype(table, column, declared string) string
+	// Retype is the SQL that gives a column the type that Declare would, or "" if there is none or no need.
+	Retype(table string, column schema.Column) string
 	// Upsert gives the statements that insert the staged rows that are missing and update those that differ.
 	Upsert(Upsert) []string
 	// Update is the statement that sets columns in the rows of a table, t, from the staged rows, s, that meet a condition with them.
