@@ -37,7 +37,7 @@ func TestFromHTTP(t *testing.T) {
 	number := func(text string) int { n, _ := strconv.Atoi(text); return n }
 	extension{
 		setup: func(env *testscript.Env) {
-			server := apitest.New(apitest.Settings{})
+			server := apitest.Start(apitest.Settings{})
 			env.Defer(server.Close)
 			env.Values["api"] = server
 			env.Setenv("API", server.URL)
@@ -111,7 +111,7 @@ type polling struct {
 }
 
 func newPolling(t *testing.T, settings apitest.Settings, source, stream string) *polling {
-	p := &polling{t: t, folder: t.TempDir(), name: testkit.Name(), api: apitest.New(settings), db: testkit.NewDatabase(t, "postgres")}
+	p := &polling{t: t, folder: t.TempDir(), name: testkit.Name(), api: apitest.Start(settings), db: testkit.NewDatabase(t, "postgres")}
 	t.Cleanup(p.api.Close)
 	yaml := fmt.Sprintf(`{name: %s, kafka: {brokers: [%q]}, destination: %s, source: {type: http, url: %q, %s},
 streams: {prices: {from: "/daily/{id}?start={from}&end={to}", records: data, cursor: day, key: [symbol, day],

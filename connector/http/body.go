@@ -1,7 +1,6 @@
 package http
 
 import (
-	"bufio"
 	"bytes"
 	"cmp"
 	"errors"
@@ -11,86 +10,41 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
-	"github.com/klauspost/compress/gzip"
+
+	"github.com/pawl/pawl/connector/format/unpack"
 )
 
 const (
 	headSize = 64 << 10 // of a body, in which a login form or a message is looked for
 	inMemory = 512 << 10
 	maxFetch = 16 << 30 // all pages of one fetch
-	// A body may expand maxRatio times, once it is past freeExpansion.
-	maxRatio      = 500
-	freeExpansion = 8 << 20
 )
 
-// body reads a response's content within the limits.
-type body struct {
-	content     io.Reader
-	wire        counter
-	size, limit int64
-}
+var codings = map[string]unpack.Codec{"gzip": unpack.Gzip, "x-gzip": unpack.Gzip, "zstd": unpack.Zstd, "br": unpack.Brotli}
 
-type counter struct {
-	io.Reader
-	size int64
-}
-
-func (c *counter) Read(into []byte) (int, error) {
-	n, err := c.Reader.Read(into)
-	c.size += int64(n)
-	return n, err
-}
-
-func newBody(response *http.Response, text func(io.Reader, string) (io.Reader, error), limit int64) (_ *body, err error) {
-	b := &body{wire: counter{Reader: response.Body}, limit: limit}
+// contentOf reads a response's body within the limits. Text, if set, converts it.
+func contentOf(response *http.Response, text func(io.Reader, string) (io.Reader, error), limit int64) (content io.Reader, err error) {
 	if response.ContentLength > limit {
-		return nil, b.tooLarge()
+		return nil, &http.MaxBytesError{Limit: limit}
 	}
-	switch coding := strings.ToLower(response.Header.Get("Content-Encoding")); coding {
-	case "gzip", "x-gzip":
-		if b.content, err = gzip.NewReader(bufio.NewReader(&b.wire)); errors.Is(err, io.EOF) {
-			b.content = http.NoBody
-		} else if err != nil {
-			return nil, err
-		}
-	case "br", "deflate", "zstd", "compress":
-		return nil, failf(unfit, "the answer is compressed with %s, which Pawl did not ask for", coding).hint("Set `Accept-Encoding: identity` in the source's `headers`.")
-	default:
-		b.content = &b.wire
+	content = http.MaxBytesReader(nil, response.Body, limit)
+	if codec, packed := codings[strings.ToLower(response.Header.Get("Content-Encoding"))]; packed && response.ContentLength != 0 {
+		content, err = codec.Stream(content)
 	}
-	if text == nil {
-		return b, nil
+	if err == nil && text != nil {
+		content, err = text(content, response.Header.Get("Content-Type"))
 	}
-	b.content, err = text(&sticky{Reader: b.content}, response.Header.Get("Content-Type"))
-	return b, err
+	return http.MaxBytesReader(nil, io.NopCloser(content), limit), err
 }
 
-func (b *body) Read(into []byte) (int, error) {
-	n, err := b.content.Read(into)
-	switch b.size += int64(n); {
-	case b.size > b.limit || b.wire.size > b.limit:
-		return 0, b.tooLarge()
-	case b.size > freeExpansion && b.size > maxRatio*b.wire.size:
-		return 0, failf(unfit, "the answer expands to over %d times its compressed size", maxRatio).hint("If it is sound, set `Accept-Encoding: identity` in the source's `headers`.")
+// bodyFailure says why a body could not be read.
+func bodyFailure(err error) *failure {
+	if large, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return failf(unfit, "the answer is larger than %s", humanize.IBytes(uint64(large.Limit))).hint("Narrow the stream's `window`, use `paging`, or raise the source's `max_response`.")
+	} else if errors.Is(err, unpack.ErrRatio) {
+		return failf(unfit, "the answer unpacks to more than %d times its size", unpack.MaxRatio).hint("If it is sound, set `Accept-Encoding: identity` in the source's `headers`.")
 	}
-	return n, err
-}
-
-func (b *body) tooLarge() error {
-	return failf(unfit, "the answer is larger than %s", humanize.IBytes(uint64(b.limit))).hint("Narrow the stream's `window`, use `paging`, or raise the source's `max_response`.")
-}
-
-// sticky repeats an error, since a reader that peeks may drop the first, and net/http then reports a clean end.
-type sticky struct {
-	io.Reader
-	err error
-}
-
-func (s *sticky) Read(into []byte) (n int, err error) {
-	if s.err == nil {
-		n, s.err = s.Reader.Read(into)
-	}
-	return n, s.err
+	return failf(faulty, "the answer is cut off or damaged: %v", err)
 }
 
 // spool holds the pages of a fetch until all have come: the first in memory, the rest in a file that has no name.

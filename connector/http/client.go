@@ -17,8 +17,6 @@ const (
 	maxThrottles = 10
 	// unknownRenewal is the wait for a quota that does not say when it renews.
 	unknownRenewal = 15 * time.Minute
-	// waryFor is how long a false empty answer is held against the API.
-	waryFor = 24 * time.Hour
 )
 
 // client paces the requests of all streams to one API.
@@ -31,7 +29,7 @@ type client struct {
 	rate        ratelimiter.RateLimiter[struct{}] // or nil
 	auth        *authenticator
 	large       sync.Mutex   // held while a response that did not fit in memory is looked at
-	liedAt      atomic.Int64 // in Unix seconds
+	liedOn      atomic.Int64 // the last day on which it gave a false empty answer
 }
 
 // newClient takes settings that have been checked.
@@ -78,9 +76,9 @@ func (c *client) repeat(ctx context.Context, on kind, attempts int, work func(la
 type inspector func(*response) (hasRows bool, err error)
 
 // ask is one attempt at a request, in which throttling is waited out.
-func (c *client) ask(ctx context.Context, r request, lanes int, into *spool, inspect inspector) error {
+func (c *client) ask(ctx context.Context, r request, l *lease, into *spool, inspect inspector) error {
 	started := time.Now()
-	err := c.repeat(ctx, throttled, maxThrottles, func(bool) error { return c.take(ctx, r, lanes, into, inspect) })
+	err := c.repeat(ctx, throttled, maxThrottles, func(bool) error { return c.take(ctx, r, l, into, inspect) })
 	if is(err, throttled) && !c.limiter.succeededSince(started) {
 		c.limiter.hold(unknownRenewal)
 	}
@@ -88,12 +86,13 @@ func (c *client) ask(ctx context.Context, r request, lanes int, into *spool, ins
 }
 
 // take sends a request when its turn has come, and tells the limiter how that went before the next one starts.
-func (c *client) take(ctx context.Context, r request, lanes int, into *spool, inspect inspector) error {
-	turn, err := c.limiter.acquire(ctx, lanes)
-	if err != nil {
-		return err
+func (c *client) take(ctx context.Context, r request, l *lease, into *spool, inspect inspector) error {
+	if l.turn == nil {
+		var err error
+		if l.turn, err = c.limiter.acquire(ctx, l.lanes); err != nil {
+			return err
+		}
 	}
-	defer c.limiter.release(turn)
 	start, hasRows := into.size, false
 	answer, err := c.exchange(ctx, r, into)
 	if err == nil {
@@ -111,10 +110,27 @@ func (c *client) take(ctx context.Context, r request, lanes int, into *spool, in
 	case f != nil && f.kind <= throttled:
 		if c.limiter.failed(); f.wait > 0 {
 			c.limiter.hold(f.wait)
-			c.limiter.blame(turn, f.wait)
+			c.limiter.blame(l.turn, f.wait)
 		}
 	}
+	if err != nil || hasRows {
+		c.leave(l)
+	}
 	return err
+}
+
+// lease is a fetch's place among the requests in flight. It is kept after an empty answer, until that is checked:
+// an overloaded API gives those at once, and a free place would run through all waiting requests with them.
+type lease struct {
+	lanes int
+	turn  *turn // or nil
+}
+
+func (c *client) leave(l *lease) {
+	if l.turn != nil {
+		c.limiter.release(l.turn)
+	}
+	l.turn = nil
 }
 
 // pace waits until the server's wishes and `rate` allow a request.
@@ -136,8 +152,9 @@ func (c *client) pace(ctx context.Context) error {
 
 // caught notes that the API has answered with nothing where it has rows.
 func (c *client) caught() {
-	c.liedAt.Store(time.Now().Unix())
+	c.liedOn.Store(int64(today()))
 	c.limiter.failed()
 }
 
-func (c *client) wary() bool { return time.Since(time.Unix(c.liedAt.Load(), 0)) < waryFor }
+// wary tells whether the API has been caught in the last week.
+func (c *client) wary() bool { return today()-day(c.liedOn.Load()) <= 7 }

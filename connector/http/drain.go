@@ -80,7 +80,7 @@ func (r *round) take(got *fetched) error {
 	default:
 		err = r.publish(got)
 	}
-	if r.window == 1 && err == nil && got.lanes == anyLanes {
+	if r.window == 1 && err == nil && !got.checks {
 		r.known.count(got.query, got.filled > 0)
 	}
 	f := asFailure(err)

@@ -2,7 +2,6 @@ package http
 
 import (
 	"context"
-	"math"
 	"sync"
 )
 
@@ -89,10 +88,10 @@ func (f *fetcher) witness(q query) (query, bool) {
 }
 
 // testify asks a witness for its rows.
-func (f *fetcher) testify(ctx context.Context, witness query, lanes int) error {
+func (f *fetcher) testify(ctx context.Context, witness query, l *lease) error {
 	var scratch spool
 	defer scratch.close()
-	p, err := f.get(ctx, witness, f.newPager().at, lanes, &scratch)
+	p, err := f.get(ctx, witness, f.newPager().at, l, &scratch)
 	switch failed := asFailure(err); {
 	case failed != nil && failed.kind != denied:
 		return failf(inconsistent, "the answer is empty, and the check of that failed: %s", failed.reason).hint("%s", failed.next)
@@ -112,25 +111,25 @@ func (f *fetcher) checkEmpty(ctx context.Context, got *fetched) error {
 	witness, found := f.witness(got.query)
 	dayOff, wary := f.window == 1 && f.known.dayOff(got.query), f.client.wary()
 	switch {
-	case got.lanes == anyLanes && dayOff && !wary && !f.complete:
+	case !got.checks && dayOff && !wary && !f.complete:
 		return nil
-	case !found || got.lanes == anyLanes && dayOff:
+	case !found || !got.checks && dayOff:
 		got.outcome, got.blank = doubted, false
 		return nil
-	case got.lanes == anyLanes:
+	case !got.checks:
 		if wary || !got.passed {
 			got.outcome = doubted
 		}
-		return f.testify(ctx, witness, anyLanes)
+		return f.testify(ctx, witness, &got.lease)
 	}
 	walks := 1 // besides the one that has just been made
-	for range f.checks(dayOff) {
+	for range f.rounds(dayOff) {
 		for range walks {
 			if err := f.walk(ctx, got); err != nil || got.filled > 0 || got.rows > 0 && f.EmptyRows != skip {
 				return err
 			}
 		}
-		if err := f.testify(ctx, witness, got.lanes); err != nil {
+		if err := f.testify(ctx, witness, &got.lease); err != nil {
 			return err
 		}
 		walks = 2
@@ -138,7 +137,7 @@ func (f *fetcher) checkEmpty(ctx context.Context, got *fetched) error {
 	return nil
 }
 
-func (f *fetcher) checks(expected bool) int {
+func (f *fetcher) rounds(expected bool) int {
 	if f.client.wary() && !expected {
 		return waryChecks
 	}
@@ -156,8 +155,8 @@ func (f *fetcher) checkBlank(ctx context.Context, got *fetched, lastAttempt bool
 	switch {
 	case !lastAttempt || f.advance != byDays || days == 0 || days > maxBlankDays:
 	case found:
-		return f.testify(ctx, witness, got.lanes)
-	case got.lanes == anyLanes:
+		return f.testify(ctx, witness, &got.lease)
+	case !got.checks:
 		got.outcome, got.blank = doubted, true // a witness may yet be found
 		return nil
 	}
@@ -169,12 +168,14 @@ func (f *fetcher) checkBlank(ctx context.Context, got *fetched, lastAttempt bool
 func (f *fetcher) checkEnd(ctx context.Context, q query, end, before place, last *page) error {
 	var scratch spool
 	defer scratch.close()
-	for range f.checks(false) {
+	quiet := &lease{lanes: maxConcurrency}
+	defer f.client.leave(quiet)
+	for range f.rounds(false) {
 		for _, at := range []place{end, end, before} {
 			var p *page
 			err := f.client.retry(ctx, faulty, func(bool) (err error) {
 				scratch.truncate(0)
-				p, err = f.get(ctx, q, at, math.MaxInt32, &scratch)
+				p, err = f.get(ctx, q, at, quiet, &scratch)
 				return err
 			})
 			if err != nil {

@@ -58,7 +58,9 @@ func (r *reading) sample(ctx context.Context) error {
 	var scratch spool
 	defer scratch.close()
 	g := r.newPager()
-	p, err := r.get(timed, q, g.at, anyLanes, &scratch)
+	l := &lease{}
+	defer r.client.leave(l)
+	p, err := r.get(timed, q, g.at, l, &scratch)
 	switch {
 	case err != nil:
 		return cmp.Or(context.Cause(timed), err)

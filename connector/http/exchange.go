@@ -101,7 +101,7 @@ func (c *client) send(ctx context.Context, r request, credential *credential, in
 	case hasURL:
 		return nil, failf(faulty, "the API cannot be reached: %s", scrub(withURL.Err.Error(), answer.secrets)).hint("Check that it is up, and the source's `url`.")
 	}
-	return nil, failf(faulty, "the answer is cut off or damaged: %v", err)
+	return nil, bodyFailure(err)
 }
 
 func (a *response) receive(ctx context.Context, r request, g *guard, limit int64, into *spool) error {
@@ -118,12 +118,12 @@ func (a *response) receive(ctx context.Context, r request, g *guard, limit int64
 	}
 	defer a.Body.Close()
 	if a.StatusCode/100 != 2 { // its status says enough, whatever becomes of its body
-		if body, err := newBody(a.Response, nil, limit); err == nil {
+		if body, err := contentOf(a.Response, nil, limit); err == nil {
 			a.head, _ = io.ReadAll(io.LimitReader(body, headSize))
 		}
 		return nil
 	}
-	body, err := newBody(a.Response, r.text, limit)
+	body, err := contentOf(a.Response, r.text, limit)
 	if err != nil {
 		return err
 	}

@@ -122,9 +122,9 @@ func readWait(text string, now time.Time) (time.Duration, bool) {
 		seconds = at.Sub(now).Seconds()
 	case !(seconds >= 0):
 		return 0, false
-	case seconds > 1e12:
+	case seconds > 1e11:
 		seconds = (seconds - float64(now.UnixMilli())) / 1e3
-	case seconds > 1e9:
+	case seconds > 1e8:
 		seconds -= float64(now.Unix())
 	}
 	return time.Duration(min(max(seconds, 0), maxWait.Seconds()) * float64(time.Second)), true

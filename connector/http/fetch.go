@@ -21,8 +21,9 @@ type query struct {
 // job is a fetch to be made.
 type job struct {
 	query
-	// lanes, if set, says that it was empty before, and is to be checked while at most so many requests run.
-	lanes int
+	// checks says that it was empty before. With lanes, it is made while at most so many requests run.
+	checks bool
+	lanes  int
 	// passed says that the watermark is beyond it, so that a false empty answer can lose nothing.
 	passed bool
 	again  bool // the last poll had it done
@@ -43,6 +44,7 @@ type fetched struct {
 	job
 	outcome outcome
 	err     error
+	lease   lease
 	spool   spool
 	pages   []*page
 	rows    int64
@@ -60,8 +62,9 @@ type fetcher struct {
 
 // fetch gets all pages of a job, and has them agree with each other, before any row is published.
 func (f *fetcher) fetch(ctx context.Context, j job) *fetched {
-	got := &fetched{job: j}
+	got := &fetched{job: j, lease: lease{lanes: j.lanes}}
 	got.err = f.client.retry(ctx, inconsistent, func(last bool) error {
+		defer f.client.leave(&got.lease)
 		if err := f.walk(ctx, got); err != nil || got.outcome == capped {
 			return err
 		}
@@ -73,7 +76,7 @@ func (f *fetcher) fetch(ctx context.Context, j job) *fetched {
 		}
 		return f.checkBlank(ctx, got, last)
 	})
-	if got.err == nil && got.filled > 0 && j.lanes != anyLanes && !j.blank && (f.advance != byDays || j.Days.Last < today()) {
+	if got.err == nil && got.filled > 0 && j.checks && !j.blank && (f.advance != byDays || j.Days.Last < today()) {
 		f.client.caught()
 	}
 	if failed := asFailure(got.err); failed != nil && failed.status == http.StatusUnauthorized && failed.kind == faulty {
@@ -92,7 +95,7 @@ func (f *fetcher) walk(ctx context.Context, got *fetched) error {
 		var p *page
 		at := g.at
 		err := f.client.retry(ctx, faulty, func(bool) (err error) {
-			if p, err = f.get(ctx, got.query, at, got.lanes, &got.spool); err == nil {
+			if p, err = f.get(ctx, got.query, at, &got.lease, &got.spool); err == nil {
 				err = f.checkPage(g, p)
 			}
 			return err
@@ -115,6 +118,7 @@ func (f *fetcher) walk(ctx context.Context, got *fetched) error {
 		case p.rows > 0:
 			before = at
 		case done && last != nil && g.total < 0:
+			f.client.leave(&got.lease)
 			if err := f.checkEnd(ctx, got.query, at, before, last); err != nil {
 				return err
 			}
@@ -124,7 +128,7 @@ func (f *fetcher) walk(ctx context.Context, got *fetched) error {
 }
 
 // get is one attempt at one page.
-func (f *fetcher) get(ctx context.Context, q query, at place, lanes int, into *spool) (p *page, err error) {
+func (f *fetcher) get(ctx context.Context, q query, at place, l *lease, into *spool) (p *page, err error) {
 	r, err := f.request(&f.client.settings, q, at.page)
 	if err != nil {
 		return nil, err
@@ -134,7 +138,7 @@ func (f *fetcher) get(ctx context.Context, q query, at place, lanes int, into *s
 	} else if f.Paging.Param != "" && at.page != "" && !q.probe {
 		r.url.RawQuery = withParameter(r.url.RawQuery, f.Paging.Param, at.page)
 	}
-	err = f.client.ask(ctx, r, lanes, into, func(a *response) (hasRows bool, err error) {
+	err = f.client.ask(ctx, r, l, into, func(a *response) (hasRows bool, err error) {
 		p, err = f.inspect(q, a)
 		return err == nil && p.filled > 0, err
 	})

@@ -73,6 +73,8 @@ func (f *fetcher) inspect(q query, a *response) (*page, error) {
 	}
 	if refused, ok := errors.AsType[*connector.Refused](err); ok {
 		return nil, failf(faulty, "the answer %s%s", scrub(refused.Reason, a.secrets), a.said()).hint("%s", refused.Next)
+	} else if err != nil && asFailure(err) == nil && a.spool.err == nil {
+		return nil, failf(faulty, "the answer cannot be read: %v", err)
 	}
 	return p, err
 }

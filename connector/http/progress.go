@@ -31,6 +31,7 @@ type progress struct {
 	Rules  string `json:"rules,omitempty"`
 
 	Witness *query `json:"witness,omitempty"`
+	LiedOn  day    `json:"lied_on,omitzero"`  // as the client knows it
 	Fetched bool   `json:"fetched,omitempty"` // under `once`
 	Failure string `json:"failure,omitempty"`
 }

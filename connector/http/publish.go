@@ -55,7 +55,7 @@ func (r *round) putPage(w connector.Writer, q query, p *page, found *findings) e
 	if r.cursorKind != schema.Timestamp && r.Future == allow {
 		present = time.Now().UnixMicro()
 	}
-	absent, err := r.eachRow(q, p, w.Row(), func(rows format.Reader) error {
+	read, err := r.eachRow(q, p, w.Row(), func(rows format.Reader) error {
 		row, verdict := judge.row()
 		if overlap--; overlap >= 0 || verdict == blank && r.EmptyRows == skip {
 			w.Row().Reset()
@@ -78,10 +78,18 @@ func (r *round) putPage(w connector.Writer, q query, p *page, found *findings) e
 		}
 		return nil
 	})
-	if len(absent) > 0 && r.answers == 0 && r.reading.subjects[q.id].Witness == nil {
+	if err != nil || read == nil {
+		return err
+	}
+	for _, name := range read.Fields() {
+		if len(r.fields) < 2*schema.MaxColumns {
+			r.fields[name] = true
+		}
+	}
+	if absent := read.Absent(); len(absent) > 0 && r.answers == 0 && r.reading.subjects[q.id].Witness == nil {
 		r.warn(fmt.Sprintf("no row of the first answer has %s; if the field has another name, set the column's `from`", strings.Join(absent, " or ")))
 	}
-	return err
+	return nil
 }
 
 func (f *findings) note(v verdict, cursor int64, window span, windowed bool) {

@@ -69,6 +69,7 @@ func (r *reading) load() (err error) {
 			s.lower(r.parseWatermark(lower))
 		}
 		r.subjects[id] = s
+		r.client.liedOn.Store(max(r.client.liedOn.Load(), int64(s.LiedOn)))
 	}
 	return nil
 }
@@ -205,6 +206,7 @@ func (r *reading) changed(subjects []*subject) (positions []offsets.Position) {
 		if r.ForEach.isSet() {
 			key = idPrefix + s.id
 		}
+		s.LiedOn = day(r.client.liedOn.Load())
 		position := offsets.NewPosition(r.Name, key, s.id, s.progress)
 		if position.Watermark = r.watermark(s.Mark); !bytes.Equal(position.Value, s.stored) {
 			positions, s.stored = append(positions, position), position.Value

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,7 +25,7 @@ type failedJob struct {
 
 func (r *round) fail(j job, f *failure) {
 	s := r.of(j)
-	j.lanes = anyLanes
+	j.checks, j.lanes = false, anyLanes
 	r.failed, s.strikes, s.failure = append(r.failed, failedJob{j, f}), s.strikes+1, f
 	if f.kind < unfit {
 		r.strikes, r.lastFailure = r.strikes+1, f
@@ -62,6 +63,11 @@ func (r *round) end(ctx context.Context, cause error) error {
 	}
 	if err := errors.Join(r.store(r.subjects), r.out.Settle(r.Name)); err != nil || cause != nil {
 		return cmp.Or(err, cause)
+	}
+	if len(r.fields) > 0 && !r.reread { // old days may have columns that have long gone
+		if err := r.out.Shows(r.Name, slices.Sorted(maps.Keys(r.fields))); err != nil {
+			return err
+		}
 	}
 	// Where no id has got an answer, the fault is the stream's.
 	general := r.answers == 0 && len(r.failed) > 0 && !r.reread && !slices.ContainsFunc(r.listed, func(s *subject) bool { return s.failure == nil })

@@ -24,13 +24,14 @@ type round struct {
 	strikes       int // fetches that have failed in a row
 	lastFailure   *failure
 	dirty         map[*subject]bool
+	fields        map[string]bool // that the rows have had
 	settleAfter   time.Duration
 	settledAt     time.Time
 	waiting       bool // for a quota
 }
 
 func (r *round) run(ctx context.Context) error {
-	r.dirty, r.settleAfter, r.settledAt = map[*subject]bool{}, firstSettle, time.Now()
+	r.dirty, r.fields, r.settleAfter, r.settledAt = map[*subject]bool{}, map[string]bool{}, firstSettle, time.Now()
 	var first, last []job
 	var resumed []*subject
 	for _, s := range r.subjects {
@@ -174,7 +175,9 @@ func (r *round) checkable(more bool) (ready, waiting []job) {
 	const perLane = 16
 	for _, j := range r.doubts {
 		if _, found := r.witness(j.query); found || j.blank && !more {
-			j.lanes = max(1, len(r.doubts)/perLane)
+			if j.checks = true; !r.known.dayOff(j.query) {
+				j.lanes = max(1, len(r.doubts)/perLane)
+			}
 			ready = append(ready, j)
 		} else if more {
 			waiting = append(waiting, j)

@@ -170,8 +170,8 @@ func (j *judge) lacks(row schema.Fields, inputs []int) bool {
 	return true
 }
 
-// eachRow puts each row of a page in the builder in turn. It lists the inputs that none had.
-func (st *stream) eachRow(q query, p *page, builder *schema.Builder, visit func(rows format.Reader) error) (absent []string, err error) {
+// eachRow puts each row of a page in the builder in turn. It returns the reader, which is nil under `raw`.
+func (st *stream) eachRow(q query, p *page, builder *schema.Builder, visit func(rows format.Reader) error) (format.Reader, error) {
 	given := map[int][]byte{}
 	for input, name := range st.given {
 		if !slices.Contains(rawParts, name) {
@@ -196,10 +196,7 @@ func (st *stream) eachRow(q query, p *page, builder *schema.Builder, visit func(
 		}
 		more = more && err == nil
 	}
-	if err != nil {
-		return nil, err
-	}
-	return rows.Absent(), nil
+	return rows, err
 }
 
 func (st *stream) buildRaw(p *page, given map[int][]byte, builder *schema.Builder) error {

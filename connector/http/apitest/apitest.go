@@ -45,6 +45,7 @@ type Settings struct {
 
 // API serves /daily/ID?start=&end=, with a row for each weekday, and /items/ID, with pages.
 type API struct {
+	http.Handler
 	*httptest.Server
 	// Elsewhere is another host, to which the API can send its clients.
 	Elsewhere *httptest.Server
@@ -64,7 +65,14 @@ type API struct {
 	leaks       []string
 }
 
-// New starts an API. Close it after use.
+// Start starts an API on two hosts. Close it after use.
+func Start(settings Settings) *API {
+	a := New(settings)
+	a.Server, a.Elsewhere = httptest.NewServer(a), httptest.NewServer(http.HandlerFunc(a.elsewhere))
+	return a
+}
+
+// New makes an API that is only a handler.
 func New(settings Settings) *API {
 	a := &API{
 		settings: settings, lies: map[string][]*Lie{}, told: map[string]int{}, asked: map[string]int{}, corrections: map[string]string{},
@@ -76,7 +84,7 @@ func New(settings Settings) *API {
 	routes.HandleFunc("/away/{id}", a.guarded(a.away))
 	routes.HandleFunc("POST /token", a.token)
 	routes.HandleFunc("/login", a.login)
-	a.Server, a.Elsewhere = httptest.NewServer(routes), httptest.NewServer(http.HandlerFunc(a.elsewhere))
+	a.Handler = routes
 	return a
 }
 
@@ -129,7 +137,7 @@ func (a *API) Leaks() (leaks []string) {
 	return leaks
 }
 
-// Row is one day's price, in cents.
+// Row is one day's price.
 type Row struct {
 	Day   string  `json:"day"`
 	Close *string `json:"close"`
