@@ -89,7 +89,7 @@ func Variable(name, holds string) string {
 // Examiner is a Source that can tell `pawl check` more than Describe does.
 type Examiner interface {
 	// Examine finds what would stop a Read of a task from these positions. It changes nothing, and is
-	// called after Describe. Streams that have an Err are left out of the task.
+	// called after Describe. Streams that have an Err are left out of the task. Unless it is a Log, it is given only some of its positions.
 	Examine(ctx context.Context, task Task, positions []offsets.Position) (Examination, error)
 }
 

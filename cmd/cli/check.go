@@ -136,6 +136,8 @@ func (e *examination) guarantee(s *examined) (lines []string) {
 	key, version := s.entry.Spec.Key, s.entry.Spec.Version
 	if s.Rules != nil {
 		key = s.Rules.Schema.Key
+	} else if s.layout != nil {
+		version = s.layout.Current().Shape.Version
 	}
 	wins := "Of two rows with one key, the later wins."
 	if version != "" {

@@ -129,7 +129,8 @@ func (a *app) onPipeline(name, short string, work func(context.Context, *pipelin
 	}
 	command.Flags().StringSliceVar(&a.streams, "stream", nil, "only this stream; may be repeated")
 	_ = command.RegisterFlagCompletionFunc("stream", func(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) { // the flag exists
-		return pipeline.StreamNames(pipelineFile(args)), cobra.ShellCompDirectiveNoFileComp
+		// The name may list arguments that come before the file.
+		return pipeline.StreamNames(pipelineFile(args[min(len(args), strings.Count(name, " ")):])), cobra.ShellCompDirectiveNoFileComp
 	})
 	return command
 }

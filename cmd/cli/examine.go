@@ -3,11 +3,14 @@ package cli
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/internal/deliver"
+	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/ingest"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
@@ -31,14 +34,19 @@ type examined struct {
 	entry              pipeline.Stream
 	task, topic, table string
 	info               topic.Info
+	layout             *topic.Layout // nil before its first row
 	catches            string
 }
 
 func (e *examination) run(ctx context.Context) {
 	var all sync.WaitGroup
-	all.Go(func() { e.findStreams(ctx) })
+	var described bool
+	all.Go(func() { described = e.Source != nil && e.try(ctx, "source", "", e.describe) })
+	all.Go(func() { e.try(ctx, "registry", "", e.cluster.PingRegistry) })
 	all.Go(func() { e.reached = e.try(ctx, "kafka", "", e.ownTopics) })
-	all.Wait()
+	if all.Wait(); !described {
+		e.recall()
+	}
 	if e.reached {
 		e.try(ctx, "kafka", "", e.streamTopics)
 	}
@@ -82,16 +90,22 @@ func (e *examination) add(stream connector.Stream, task string) {
 	}
 }
 
-// findStreams asks the source, or without its answer goes by the pipeline file.
-func (e *examination) findStreams(ctx context.Context) {
-	var tasks []connector.Task
-	if e.Source == nil || !e.try(ctx, "source", "", func(ctx context.Context) (err error) { tasks, err = e.Source.Describe(ctx); return err }) {
-		for _, entry := range e.view.Streams {
-			if e.Selects(entry.Name, entry.Name) {
-				e.add(connector.Stream{Name: entry.Name, Entry: entry.Name}, "")
-			}
+// recall finds the streams without the source: those that were published, or else the items of the pipeline file.
+func (e *examination) recall() {
+	layouts, err := e.Layouts(e.state)
+	e.note("kafka", "", err)
+	for _, l := range layouts {
+		e.add(connector.Stream{Name: l.Stream, Entry: l.Entry, Table: l.Table}, "")
+	}
+	for _, entry := range e.view.Streams {
+		if e.Selects(entry.Name, entry.Name) && !strings.HasSuffix(entry.From, ".*") && !slices.ContainsFunc(e.streams, func(s *examined) bool { return s.Entry == entry.Name }) {
+			e.add(connector.Stream{Name: entry.Name, Entry: entry.Name}, "")
 		}
 	}
+}
+
+func (e *examination) describe(ctx context.Context) error {
+	tasks, err := e.Source.Describe(ctx)
 	for _, task := range tasks {
 		task.Streams = slices.DeleteFunc(slices.Clone(task.Streams), func(s connector.Stream) bool { return !e.Selects(s.Name, s.Entry) })
 		for _, s := range task.Streams {
@@ -102,6 +116,7 @@ func (e *examination) findStreams(ctx context.Context) {
 			e.tasks = append(e.tasks, task)
 		}
 	}
+	return err
 }
 
 // ownTopics also reads the state, if there is any.
@@ -127,25 +142,34 @@ func (e *examination) streamTopics(ctx context.Context) error {
 	}
 	found, err := e.cluster.Examine(ctx, needs)
 	for _, s := range e.streams {
-		if s.info = found[s.topic].Info; err != nil || !e.note("kafka", s.Name, found[s.topic].Problem) {
-			continue
+		if s.info = found[s.topic].Info; err == nil && e.note("kafka", s.Name, found[s.topic].Problem) {
+			e.note("kafka", s.Name, e.findLayout(ctx, s))
 		}
-		pinned, _, err := store.Get[*topic.Layout](e.state, topic.LayoutFolder+s.Name)
-		if pinned != nil && s.Rules != nil {
-			err = pinned.Permits(topic.Layout{
-				Stream: s.Name, Task: s.task, Cursor: s.Cursor, Topic: s.topic, TopicID: s.info.ID, Wire: e.Kafka.WireFor(s.entry.Format), KeyHashing: pinned.KeyHashing,
-			}, s.Rules.Schema)
-		}
-		if e.note("kafka", s.Name, err) && pinned != nil {
-			e.layouts = append(e.layouts, pinned)
-		}
+	}
+	return err
+}
+
+// findLayout holds the stream to what was pinned. For a topic that others write, it reads a first record.
+func (e *examination) findLayout(ctx context.Context, s *examined) (err error) {
+	switch s.layout, _, err = store.Get[*topic.Layout](e.state, topic.LayoutFolder+s.Name); {
+	case err != nil:
+	case e.Source == nil && (s.layout == nil || s.layout.Foreign != nil):
+		s.layout, err = foreign.Describe(ctx, e.cluster, s.entry.AsForeign(), s.layout)
+	case s.layout != nil && s.Rules != nil:
+		err = s.layout.Permits(topic.Layout{
+			Stream: s.Name, Task: s.task, Cursor: s.Cursor, Topic: s.topic, TopicID: s.info.ID, Wire: e.Kafka.WireFor(s.entry.Format), KeyHashing: s.layout.KeyHashing,
+		}, s.Rules.Schema)
 	}
 	return err
 }
 
 func (e *examination) examineTask(ctx context.Context, task connector.Task) error {
 	var positions []offsets.Position
-	for _, key := range e.state.Keys(offsets.PositionFolder(task.Name)) {
+	keys := e.state.Keys(offsets.PositionFolder(task.Name))
+	if !task.Log { // there may be one for each of many files, and a few tell whose they are
+		keys = keys[:min(len(keys), 100)]
+	}
+	for _, key := range keys {
 		position, _, err := store.Get[offsets.Position](e.state, key)
 		if err != nil {
 			return err
@@ -185,23 +209,22 @@ func (e *examination) examineTables(ctx context.Context) {
 	}
 }
 
-func (e *examination) examineTable(ctx context.Context, s *examined) (err error) {
-	table := connector.Table{Name: s.table, Entry: s.Entry, Policy: s.entry.Policy, Topic: s.topic, TopicID: s.info.ID, Partitions: s.info.Partitions}
-	if pinned := e.layout(s.Name); pinned != nil {
-		for _, framing := range pinned.Values {
-			table.Earlier = append(table.Earlier, framing.Shape)
-		}
-		table.Schema, err = schema.New(pinned.Current().Shape)
+// examineTable asks the sink about the table for the rows that the next run would bring.
+func (e *examination) examineTable(ctx context.Context, s *examined) error {
+	layout := topic.Layout{Topic: s.topic, TopicID: s.info.ID, Partitions: s.info.Partitions}
+	if s.layout != nil {
+		layout = *s.layout
 	}
 	if s.Rules != nil {
-		table.Schema, err = s.Rules.Schema, nil
+		layout.Values = append(slices.Clone(layout.Values), topic.Framing{Shape: s.Rules.Schema.Shape})
 	}
-	switch {
-	case err != nil:
-	case table.Schema == nil: // its columns are unknown, so this only shows that the destination answers
-		_, err = e.Sink.Newest(ctx, connector.Top{Table: "_pawl_check", Entry: s.Entry})
-	default:
-		_, err = e.Sink.Check(ctx, table)
+	if layout.Values == nil { // its columns are unknown, so this only shows that the destination answers
+		_, err := e.Sink.Newest(ctx, connector.Top{Table: "_pawl_check", Entry: s.Entry, Columns: []string{"id"}})
+		return err
+	}
+	rows, err := schema.New(layout.Current().Shape)
+	if err == nil {
+		_, err = e.Sink.Check(ctx, deliver.Stream{Table: s.table, Entry: s.Entry, Policy: s.entry.Policy, Complete: s.entry.Complete}.Destination(&layout, rows))
 	}
 	return err
 }
