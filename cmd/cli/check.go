@@ -84,7 +84,7 @@ func (c *checkup) note(part, stream string, err error) bool {
 // unreachable is the fix for an error that brings none, which is nearly always one of the network.
 var unreachable = map[string]string{
 	"source":      "Check that it is up, and its address in `source`.",
-	"kafka":       "Check that the brokers are up, and that `kafka.brokers`, `kafka.tls` and `kafka.sasl` fit their listener.",
+	"kafka":       "Check that the brokers are up, and that `kafka.brokers`, `kafka.tls` and `kafka.sasl` fit their listener. SASL without TLS needs `tls: false`.",
 	"registry":    "Check that it is up, and its address in `kafka.registry`.",
 	"destination": "Check that it is up, and its address in `destination`.",
 }

@@ -33,7 +33,8 @@ func TestConsumers(t *testing.T) {
 	testkit.Must(t, aborter.EndTransaction(t.Context(), kgo.TryAbort))
 	publish("1,second,2026-01-15,0.10\n2,kept,2026-01-15,2\n")
 
-	want := regexp.MustCompile(`^c .*"first".*2026-01-15.*(0\.10|1/10).*\nc .*"kept".*\nc .*"gone".*\nu .*"second".*\nd \{"id": ?3\} (null)?\n$`)
+	want := regexp.MustCompile(`^c .*"first".*\nc .*"kept".*\nc .*"gone".*\nu .*"second".*\nd \{"id": ?3\} (null)?\n$`)
+	values := regexp.MustCompile(`2026-01-15.*0\.10|1/10.*2026-01-15`)
 	program := filepath.Join(folder, "consumer")
 	inFolder(t, "../..", "go", "build", "-o", program, "./examples/consumer")
 	for language, command := range map[string][]string{
@@ -42,7 +43,7 @@ func TestConsumers(t *testing.T) {
 		"Java":   {"java", "-Xmx128m", "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp", classPath(t), "../../examples/consumer/Consumer.java", brokers, name, "orders"},
 	} {
 		t.Run(language, func(t *testing.T) {
-			if got := firstLines(t, 5, command); !want.MatchString(got) {
+			if got := firstLines(t, 5, command); !want.MatchString(got) || !values.MatchString(got) {
 				t.Errorf("it printed:\n%s", got)
 			}
 		})

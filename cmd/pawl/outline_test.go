@@ -44,7 +44,9 @@ func TestPipelinesInDocs(t *testing.T) {
 	t.Parallel()
 	validate, pipelines := validator(t), map[string][]string{}
 	for path, page := range pages(t) {
-		pipelines[path] = blocks(page, "yaml")
+		for _, block := range blocks(page, "yaml") {
+			pipelines[path] = append(pipelines[path], alternatives(block)...)
+		}
 	}
 	examples, _ := filepath.Glob("../../examples/*/pawl.yaml")
 	for _, path := range examples {
@@ -72,6 +74,18 @@ func TestPipelinesInDocs(t *testing.T) {
 			}
 		}
 	}
+}
+
+// alternatives cuts a block wherever a top-level key comes again.
+func alternatives(block string) []string {
+	texts := []string{""}
+	for line := range strings.Lines(block) {
+		if key := topLevel.FindString(line); key != "" && strings.Contains("\n"+texts[len(texts)-1], "\n"+key) {
+			texts = append(texts, "")
+		}
+		texts[len(texts)-1] += line
+	}
+	return texts
 }
 
 // loadPipeline has the binary read a pipeline and connect to nothing, by a mistake that it finds next.

@@ -12,6 +12,7 @@ import (
 	"encoding/base64"
 	"encoding/pem"
 	"fmt"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -265,6 +266,7 @@ func startRegistry(t *testing.T, certificate tls.Certificate, token string) stri
 		httputil.NewSingleHostReverseProxy(behind).ServeHTTP(w, request)
 	}))
 	server.TLS = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	server.Config.ErrorLog = log.New(t.Output(), "", 0)
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	return server.URL

@@ -4,11 +4,8 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
-	"io"
 	"net"
 	"net/http"
-	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -66,9 +63,6 @@ func dialTLS(ctx context.Context, settings *connector.TLS, network, address stri
 		return nil, err
 	}
 	conn, err := (&tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}).DialContext(ctx, network, address)
-	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) { // a broker that is restarting does the same
-		return nil, fmt.Errorf("%s hung up on TLS; if it has none, write `tls: false`: %w", address, err)
-	}
 	return conn, explainDistrust(address, err)
 }
 
