@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 
-from . import orders, report, shapes
+from . import orders, others, report, shapes
 from .pawl import Pawl
 from .process import note, scratch
 from .shapes import ORDERS, Shape
@@ -80,6 +80,24 @@ def small_files(trial: Trial) -> None:
     trial.idle()
 
 
+def from_api(trial: Trial) -> None:
+    with others.api(trial.write(ORDERS, "a.jsonl", trial.rows).read_text().splitlines()) as url:
+        trial.configure(f'{{type: http, url: "{url}"}}', f"from: /0, records: data, {ORDERS.settings}")
+        trial.publish(trial.rows)
+        trial.time("fetch again", trial.rows, "run", "--once", "--only", "source", published=0)
+
+
+DEBEZIUM = '{"before":null,"after":ROW,"source":{"connector":"postgresql","table":"things","lsn":1},"op":"c","ts_ms":1}'
+
+
+def foreign(envelope: str, trial: Trial) -> None:
+    lines = trial.write(ORDERS, "a.jsonl", trial.rows).read_text().splitlines()
+    others.produce(trial.broker, trial.name + "-theirs", lines, envelope)
+    trial.configure(None, f"topic: {trial.name}-theirs, {ORDERS.settings}")
+    trial.deliver(trial.rows, "load")
+    trial.expect_rows(trial.rows)
+
+
 def database(trial: Trial) -> str:
     return f'{{type: postgres, url: "{trial.source.url}"}}'
 
@@ -117,6 +135,9 @@ CASES: dict[str, Case] = {
     "wire-json": partial(life, more="format: json"),
     **{mode: partial(life, more=f"mode: {mode}") for mode in ("history", "append", "overwrite")},
     **{f"to-{kind}": partial(life, destination=kind) for kind in ("sqlite", "parquet", "csv", "jsonl")},
+    "foreign-json": partial(foreign, "ROW"),
+    "foreign-debezium": partial(foreign, DEBEZIUM),
+    "http": from_api,
     "polling": polling,
     "reread": reread,
     "wide": partial(life, shape=shapes.WIDE, share=20),

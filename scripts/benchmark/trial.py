@@ -43,8 +43,8 @@ class Trial:
     seed: int
     timings: list[Timing] = field(default_factory=list)
 
-    def configure(self, source: str | None, stream: str, destination: str = "postgres", name: str = "") -> None:
-        lines = [f"name: {name or self.name}", f'kafka: {{brokers: ["{self.broker.address}"]}}']
+    def configure(self, source: str | None, stream: str, destination: str = "postgres") -> None:
+        lines = [f"name: {self.name}", f'kafka: {{brokers: ["{self.broker.address}"]}}']
         lines += [f"source: {source}"] if source else []
         lines += ["destination: " + DESTINATIONS[destination].format(url=self.destination.url)]
         (self.folder / "pawl.yaml").write_text("\n".join([*lines, f"streams: {{things: {{{stream}}}}}", ""]))
