@@ -4,12 +4,10 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -17,27 +15,11 @@ import (
 
 	"github.com/pawl/pawl/internal/foreign"
 	"github.com/pawl/pawl/internal/pipeline"
+	"github.com/pawl/pawl/internal/status"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets/store"
 	"github.com/pawl/pawl/schema"
 )
-
-// event is a record as `tail` prints it.
-type event struct {
-	Stream    string          `json:"stream"`
-	Partition int32           `json:"partition"`
-	Offset    int64           `json:"offset"`
-	Time      time.Time       `json:"time"`
-	Op        string          `json:"op"`
-	Run       string          `json:"run"`
-	Key       json.RawMessage `json:"key"`
-	Row       json.RawMessage `json:"row"` // null for a delete
-	Error     string          `json:"error,omitempty"`
-
-	facts topic.Facts
-}
-
-var opNames = map[topic.Change]string{topic.Created: "create", topic.Updated: "update", topic.Deleted: "delete"}
 
 type tail struct {
 	*app
@@ -88,16 +70,16 @@ func (t *tail) past(ctx context.Context, layout *topic.Layout, count int, all bo
 		ends = append(ends, log.End)
 	}
 	if all {
-		err = t.scan(ctx, layout, topic.WholeSpans(logs), func(e event) error { return t.print(e, false) })
+		err = t.scan(ctx, layout, topic.WholeSpans(logs), func(e status.Event) error { return t.print(e, false) })
 		return ends, errors.Join(err, t.flush())
 	}
 	// Markers, aborted transactions and compaction leave offsets without records, so the reach grows until it has enough.
-	var events []event
+	var events []status.Event
 	for partition, end := range ends {
-		for reach, found := int64(2*count), []event(nil); reach > 0; reach *= 8 {
+		for reach, found := int64(2*count), []status.Event(nil); reach > 0; reach *= 8 {
 			span := topic.Span{Partition: int32(partition), From: max(logs[partition].Start, end-reach), To: end}
 			found = found[:0]
-			if err := t.scan(ctx, layout, []topic.Span{span}, func(e event) error { found = append(found, e); return nil }); err != nil {
+			if err := t.scan(ctx, layout, []topic.Span{span}, func(e status.Event) error { found = append(found, e); return nil }); err != nil {
 				return nil, err
 			}
 			if len(found) >= count || span.From == logs[partition].Start {
@@ -106,8 +88,8 @@ func (t *tail) past(ctx context.Context, layout *topic.Layout, count int, all bo
 			}
 		}
 	}
-	slices.SortStableFunc(events, func(a, b event) int {
-		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Run, b.Run), cmp.Compare(a.facts.Rank, b.facts.Rank), cmp.Compare(a.facts.Line, b.facts.Line))
+	slices.SortStableFunc(events, func(a, b status.Event) int {
+		return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Run, b.Run), cmp.Compare(a.Facts.Rank, b.Facts.Rank), cmp.Compare(a.Facts.Line, b.Facts.Line))
 	})
 	for _, e := range events[max(0, len(events)-count):] {
 		err = errors.Join(err, t.print(e, false))
@@ -117,10 +99,10 @@ func (t *tail) past(ctx context.Context, layout *topic.Layout, count int, all bo
 
 func (t *tail) follow(ctx context.Context, layout *topic.Layout, from []int64) error {
 	spans := topic.Spans(from, slices.Repeat([]int64{topic.Forever}, len(from)))
-	return t.scan(ctx, layout, spans, func(e event) error { return t.print(e, true) })
+	return t.scan(ctx, layout, spans, func(e status.Event) error { return t.print(e, true) })
 }
 
-func (t *tail) scan(ctx context.Context, layout *topic.Layout, spans []topic.Span, each func(event) error) error {
+func (t *tail) scan(ctx context.Context, layout *topic.Layout, spans []topic.Span, each func(status.Event) error) error {
 	if layout.Foreign != nil {
 		return t.scanForeign(ctx, layout, spans, each)
 	}
@@ -129,13 +111,13 @@ func (t *tail) scan(ctx context.Context, layout *topic.Layout, spans []topic.Spa
 		return err
 	}
 	return t.cluster.Scan(ctx, layout.Topic, spans, func(record *kgo.Record) error {
-		e, err := decode(decoder, record)
+		e, err := status.Decode(decoder, record)
 		if errors.Is(err, topic.ErrUnknownSchema) && t.state.Refresh(ctx) == nil {
 			if latest, found, _ := store.Get[*topic.Layout](t.state, topic.LayoutFolder+layout.Stream); found {
 				if decoder, err = latest.NewDecoder(); err != nil {
 					return err
 				}
-				e, err = decode(decoder, record)
+				e, err = status.Decode(decoder, record)
 			}
 		}
 		if e.Stream = layout.Stream; err != nil {
@@ -146,7 +128,7 @@ func (t *tail) scan(ctx context.Context, layout *topic.Layout, spans []topic.Spa
 }
 
 // scanForeign shows others' records as the rows that they make.
-func (t *tail) scanForeign(ctx context.Context, layout *topic.Layout, spans []topic.Span, each func(event) error) error {
+func (t *tail) scanForeign(ctx context.Context, layout *topic.Layout, spans []topic.Span, each func(status.Event) error) error {
 	entry, _ := t.Stream(layout.Entry)
 	decoder, err := foreign.NewDecoder(t.cluster, entry.AsForeign(), layout.Foreign)
 	if err != nil {
@@ -154,7 +136,7 @@ func (t *tail) scanForeign(ctx context.Context, layout *topic.Layout, spans []to
 	}
 	return t.cluster.Scan(ctx, layout.Topic, spans, func(record *kgo.Record) error {
 		change, err := decoder.Read(ctx, record)
-		e := event{Stream: layout.Stream, Partition: record.Partition, Offset: record.Offset, Time: record.Timestamp.UTC(), Op: change.Op.String()}
+		e := status.Event{Stream: layout.Stream, Partition: record.Partition, Offset: record.Offset, Time: record.Timestamp.UTC(), Op: change.Op.String()}
 		if invalid, unreadable := errors.AsType[*schema.Invalid](err); unreadable {
 			e.Op, e.Error = "unreadable", invalid.Error()
 		} else if err != nil {
@@ -165,21 +147,7 @@ func (t *tail) scanForeign(ctx context.Context, layout *topic.Layout, spans []to
 	})
 }
 
-func decode(decoder *topic.Decoder, record *kgo.Record) (event, error) {
-	facts := topic.FactsOf(record)
-	e := event{Partition: record.Partition, Offset: record.Offset, Time: record.Timestamp.UTC(), Op: opNames[facts.Change], Run: facts.Run, facts: facts}
-	var err error
-	if e.Key, err = decoder.KeyObject(record); err != nil || record.Value == nil {
-		return e, err
-	}
-	written, row, _, err := decoder.Value(record)
-	if err == nil {
-		e.Row = written.AppendObject(nil, row)
-	}
-	return e, err
-}
-
-func (t *tail) print(e event, now bool) (err error) {
+func (t *tail) print(e status.Event, now bool) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.json {

@@ -26,6 +26,8 @@ func TestOthersTopicsIntoPostgres(t *testing.T) { othersTopics(t).scripts(t, "po
 
 func TestOthersTopicsIntoSQLite(t *testing.T) { othersTopics(t).scripts(t, "sqlite", "foreign") }
 
+func TestDormantStreams(t *testing.T) { scripts(t, "sqlite", "dormant") }
+
 // othersTopics lets scripts play the producer and the administrator of the topic $TOPIC. $DESTINATION is for the pipeline file.
 func othersTopics(t *testing.T) extension {
 	client := testkit.Kafka(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.ProducerLinger(0))
@@ -74,9 +76,7 @@ func othersTopics(t *testing.T) extension {
 		},
 		commands: map[string]func(*testscript.TestScript, []string){
 			// stream SETTINGS: writes pawl.yaml, whose stream `things` has these
-			"stream": func(ts *testscript.TestScript, args []string) {
-				writeStream(ts, args[0])
-			},
+			"stream": writeStream,
 			// topic PARTITIONS [CLEANUP_POLICY]
 			"topic": func(ts *testscript.TestScript, args []string) {
 				_, err := admin.CreateTopic(t.Context(), int32(number(ts, args[0])), 1, map[string]*string{"cleanup.policy": &append(args, "delete")[1]}, ts.Getenv("TOPIC"))
@@ -133,8 +133,8 @@ func othersTopics(t *testing.T) extension {
 	}
 }
 
-func writeStream(ts *testscript.TestScript, settings string) {
+func writeStream(ts *testscript.TestScript, args []string) {
 	text := "name: ${NAME}\nretry_for: 200ms\nkafka: {brokers: '${KAFKA}', registry: '${REGISTRY}'}\ndestination: " + ts.Getenv("DESTINATION") +
-		"\nstreams:\n  things: {topic: '${TOPIC}', " + settings + "}\n"
+		"\nstreams:\n  things: {topic: '${TOPIC}', " + args[0] + "}\n"
 	ts.Check(os.WriteFile(ts.MkAbs("pawl.yaml"), []byte(text), 0o600))
 }

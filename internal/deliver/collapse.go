@@ -20,7 +20,7 @@ type collapser struct {
 	order         []sortable
 	arena         arena
 	result        connector.Batch
-	earlier, next schema.Fields
+	earlier, last schema.Fields
 }
 
 type sortable struct {
@@ -40,7 +40,7 @@ func (a *arena) keep(grown []byte) []byte {
 
 func newCollapser(table connector.Table) *collapser {
 	rows := table.Schema
-	return &collapser{collapses: table.Collapses(), keyKind: rows.Columns[rows.KeyColumns[0]].Type.Kind, earlier: rows.NewFields(), next: rows.NewFields()}
+	return &collapser{collapses: table.Collapses(), keyKind: rows.Columns[rows.KeyColumns[0]].Type.Kind, earlier: rows.NewFields(), last: rows.NewFields()}
 }
 
 func (c *collapser) reset(records int) {
@@ -74,38 +74,41 @@ func (c *collapser) batch() (connector.Batch, error) {
 		return cmp.Or(bytes.Compare(c.rows[a.row].Key, c.rows[b.row].Key), a.row-b.row)
 	})
 	c.result = slices.Grow(c.result, len(c.rows))
-	for i, at := range c.order {
-		row := c.rows[at.row]
-		if i > 0 && at.prefix == c.order[i-1].prefix && bytes.Equal(row.Key, c.result[len(c.result)-1].Key) {
-			earlier := &c.result[len(c.result)-1]
-			if err := c.complete(&row, earlier); err != nil {
+	for first, i := 0, 0; i < len(c.order); i++ {
+		at := c.order[i]
+		if c.collapses && i+1 < len(c.order) && at.prefix == c.order[i+1].prefix && bytes.Equal(c.rows[at.row].Key, c.rows[c.order[i+1].row].Key) {
+			continue
+		}
+		if c.result = append(c.result, c.rows[at.row]); first < i {
+			if err := c.absorb(&c.result[len(c.result)-1], c.order[first:i]); err != nil {
 				return nil, err
 			}
-			if c.collapses {
-				row.New = earlier.New && row.Body != nil && row.Unsent == nil
-				c.result = c.result[:len(c.result)-1]
-			}
 		}
-		c.result = append(c.result, row)
+		first = i + 1
 	}
 	return c.result, nil
 }
 
-// complete gives a row the values that it was not sent, as far as the key's earlier row has them.
-func (c *collapser) complete(row, earlier *connector.Row) error {
-	if row.Unsent == nil || earlier.Body == nil {
-		return nil
-	}
-	if err := cmp.Or(earlier.Open(c.earlier), row.Open(c.next)); err != nil {
-		return err
-	}
-	var unsent []int
-	for _, column := range row.Unsent {
-		if c.next[column] = c.earlier[column]; slices.Contains(earlier.Unsent, column) {
-			unsent = append(unsent, column)
+// absorb has a key's last row stand for its earlier ones, from which it takes the values that it was not sent.
+func (c *collapser) absorb(row *connector.Row, earlier []sortable) error {
+	if row.Unsent != nil {
+		if err := row.Open(c.last); err != nil {
+			return err
+		}
+		for i := len(earlier) - 1; i >= 0 && len(row.Unsent) > 0 && c.rows[earlier[i].row].Body != nil; i-- {
+			before := &c.rows[earlier[i].row]
+			if err := before.Open(c.earlier); err != nil {
+				return err
+			}
+			row.Unsent = slices.DeleteFunc(row.Unsent, func(column int) bool {
+				c.last[column] = c.earlier[column]
+				return !slices.Contains(before.Unsent, column)
+			})
+		}
+		if row.Body = c.arena.keep(row.Schema.AppendBody(c.arena, c.last)); len(row.Unsent) == 0 {
+			row.Unsent = nil
 		}
 	}
-	// Not in the arena, which a hot key would fill with copies of its large value.
-	row.Body, row.Unsent = row.Schema.AppendBody(nil, c.next), unsent
+	row.New = c.rows[earlier[0].row].New && row.Body != nil && row.Unsent == nil
 	return nil
 }

@@ -36,9 +36,7 @@ func (s *dormant) behind(ends []int64) bool {
 
 // findDormant gives them by their topics. What it cannot find out, the streams' own lanes will, so its error can be dropped.
 func (d *delivery) findDormant(ctx context.Context, streams []Stream) (map[string]*dormant, error) {
-	peeker, peeks := d.Sink.(interface {
-		Peek(context.Context, []connector.Table) ([][]offsets.Checkpoint, error)
-	})
+	peeker, peeks := d.Sink.(connector.Peeker)
 	if !d.Once || !peeks || len(streams) <= manyStreams {
 		return nil, nil
 	}

@@ -117,7 +117,9 @@ func (l *lane) claim(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := l.layout.Matches(infos[l.layout.Topic].ID); err != nil {
+	if err := l.layout.Matches(infos[l.layout.Topic].ID); err != nil && l.layout.Foreign != nil {
+		return l.lost(fmt.Errorf("topic %s was deleted", l.layout.Topic))
+	} else if err != nil {
 		return err
 	}
 	if l.checkpoints, err = l.Sink.Claim(ctx, l.table, l.Partitions); err != nil {

@@ -19,9 +19,10 @@ import (
 // connectReader opens Kafka Connect's {"schema": …, "payload": …}. It rewrites the two as Avro,
 // so that columns, nesting and logical types are worked out in one place for both.
 type connectReader struct {
-	recent  []*connectSchema // the latest first
-	body    []byte
-	content []byte
+	envelopes bool             // Debezium's are opened
+	recent    []*connectSchema // the latest first
+	body      []byte
+	content   []byte
 }
 
 type connectSchema struct {
@@ -94,6 +95,9 @@ func (c *connectReader) parse(described []byte) (*connectSchema, error) {
 	if err := json.Unmarshal(described, &s.root); err != nil {
 		return nil, err
 	}
+	if c.envelopes {
+		s.root.keepSourceWhole()
+	}
 	text, err := s.root.define()
 	if err == nil {
 		s.avro, err = avro.Parse(text)
@@ -102,6 +106,17 @@ func (c *connectReader) parse(described []byte) (*connectSchema, error) {
 		c.recent = slices.Insert(c.recent[:min(len(c.recent), maxRecentSchemas-1)], 0, s)
 	}
 	return s, err
+}
+
+// keepSourceWhole spares the work of rewriting the largest part of Debezium's envelope, which is seldom read.
+func (t *connectType) keepSourceWhole() {
+	var at [afterPart + 1]int
+	for part := range at {
+		if at[part] = slices.IndexFunc(t.Fields, func(field connectType) bool { return field.Field == partNames[part] }); at[part] < 0 {
+			return
+		}
+	}
+	t.Fields[at[sourcePart]] = connectType{Field: partNames[sourcePart], Type: "map"}
 }
 
 func (c *connectReader) rewrite(s *connectSchema, payload []byte) (d datum, err error) {
@@ -148,7 +163,7 @@ func (t *connectType) define() (text string, err error) {
 	case t.wire == "map" && t.Keys != nil && t.Keys.Type == "string":
 		text, err = t.Values.define()
 		more = `,"values":` + text
-	case t.wire == "map": // an array of pairs
+	case t.wire == "map": // with keys that are not text, which Connect writes as pairs
 		t.wire = "json"
 		return `["null",{"type":"string","logicalType":"json"}]`, nil
 	case t.wire == "bytes" && meaning.Kind == schema.Decimal:

@@ -1,7 +1,6 @@
 package foreign
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -73,6 +72,7 @@ func NewDecoder(registry Registry, stream *Stream, known *topic.Foreign) (*Decod
 		envelopes: envelopes{places: map[*avro.Type]*[parts]int{}}, walker: stream.newWalker(),
 		bareKeys: map[*avro.Type]*avro.Type{}, deleted: map[int32]deletion{},
 	}
+	d.values.connect.envelopes = stream.Envelope != "none"
 	secret, err := stream.HashKey.Resolve()
 	if d.hashKey = []byte(secret); err == nil && secret == "" && len(stream.Spec.Hash) > 0 {
 		err = connector.Fatalf(connector.BadSetting, "its `hash_key` is empty").Hint("Give it a long, random secret.")
@@ -276,37 +276,4 @@ func (d *Decoder) setKey(p *plan, row schema.Fields) {
 	}
 	d.key = p.rules.Schema.AppendKey(d.key[:0], row)
 	d.change.Key = d.key
-}
-
-// Objects spells the last change's key and row as JSON, as far as it has them.
-func (d *Decoder) Objects(c *Change) (key, row []byte) {
-	if c.Key != nil {
-		keys := d.Schema().KeySchema()
-		if fields := keys.NewFields(); keys.Split(c.Key, fields) == nil {
-			key = keys.AppendObject(nil, fields)
-		}
-	}
-	if c.Row != nil {
-		row = d.Schema().AppendObject(nil, c.Row)
-	}
-	return key, row
-}
-
-// Text spells a record for a reject: as JSON if it can, and without what must not be stored.
-func (d *Decoder) Text(ctx context.Context, record *kgo.Record) string {
-	if len(d.stream.Spec.Exclude)+len(d.stream.Spec.Hash) > 0 {
-		return schema.Hidden
-	}
-	prefix, raw := "", record.Value
-	opened, err := d.values.value(ctx, record)
-	if err == nil && opened.isNull() {
-		prefix, raw = "delete ", record.Key
-		opened, err = d.keys.key(ctx, record, d.stream.KeyFormat)
-	}
-	if err == nil && opened.avro != nil {
-		if text, err := opened.avro.AppendJSON(nil, opened.data); err == nil {
-			raw = text
-		}
-	}
-	return prefix + string(bytes.TrimSpace(raw))
 }

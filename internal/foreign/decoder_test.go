@@ -146,6 +146,8 @@ var cases = map[string]struct {
 	}},
 	"Debezium's place in the log as the version": {byID(func(s *foreign.Stream) { s.Spec.Version = "source_lsn" }), [][3]string{
 		{`-`, "\x00\x00\x00\x00\x02\x00\x02\x02\x0e\x02c", `create {"id":1,"source_lsn":7} version 7`},
+		{`-`, `{"schema":{"type":"struct","fields":[{"field":"before","type":"struct"},{"field":"after","type":"struct","fields":[{"field":"id","type":"int64"}]},` +
+			`{"field":"source","type":"struct"},{"field":"op","type":"string"}]},"payload":` + envelope("u", "null", `{"id":1}`) + `}`, `update {"id":1,"source_lsn":7} version 7`},
 		{`-`, "\x00\x00\x00\x00\x02\x02\x02\x00\x10\x02d", `delete id=1 version 8`},
 	}},
 }
