@@ -86,6 +86,9 @@ func (v *View) Trace(ctx context.Context, only string, key []string, most int) (
 
 // frameKey makes the record key of a stream from what was typed.
 func frameKey(layout *topic.Layout, values []string) ([]byte, error) {
+	if layout.Foreign != nil {
+		return nil, KeyError{fmt.Errorf("others write the topic of %s, so its records name no run, and a key can be in any partition\n  `pawl tail --all --stream %[1]s` prints them all", layout.Stream)}
+	}
 	decoder, err := layout.NewDecoder()
 	if err != nil {
 		return nil, err

@@ -110,7 +110,7 @@ func (f Facts) rejected() ledger.Incident {
 	// A reason can quote a value, and a cause may go to a webhook.
 	cause := fmt.Sprintf("%s set aside", count(pile.Count, "row is", "rows are"))
 	if pile.Newest.Column != "" {
-		cause += fmt.Sprintf(", the latest for its column %q", pile.Newest.Column)
+		cause += fmt.Sprintf(", most recently for column %q", pile.Newest.Column)
 	}
 	next := fmt.Sprintf("%s says why. Mend the rows at the source, or mend the rules and run %s.", f.Command("rejects"), f.Command("redrive"))
 	if pile.Newest.Stage == ledger.AtDestination {

@@ -120,12 +120,12 @@ func (f Facts) repeated(repeats []ledger.Repeat, owed []int64) ledger.Incident {
 	if cause += " brought rows that were already held"; first.Days.Last != "" {
 		cause += ", of " + first.Days.Last
 	}
-	mend := f.Command("run", "--once")
+	next := fmt.Sprintf("%s.\nIf that is as it should be, run %s.", f.Command("run", "--once"), f.ack(RepeatedData))
 	if owed != nil {
-		cause, mend = cause+", in place of "+spell(owed), f.backfill(owed)
+		cause, next = cause+", in place of "+spell(owed), f.backfill(owed)+"."
 	}
 	return ledger.Incident{
 		Code: RepeatedData, Cause: cause, Days: texts(owed), Critical: owed != nil, Newest: repeats[len(repeats)-1].Time,
-		Next: fmt.Sprintf("Mend what makes the source send old data, then run %s.", mend),
+		Next: "Mend what makes the source send old data, then run " + next,
 	}
 }

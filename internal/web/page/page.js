@@ -30,7 +30,10 @@ const pipe = perSecond => html('div', {class: perSecond > 0 ? 'pipe moving' : 'p
 const station = (title, note, tone = '') => html('div', {class: `station ${tone}`}, html('b', {title}, title), html('small', {}, note));
 
 function showFlow(status) {
-  const age = time => `${span((Date.parse(status.time) - Date.parse(time)) / 1000)} ago`;
+  const age = time => { // news is dated to within a minute
+    const seconds = (Date.parse(status.time) - Date.parse(time)) / 1000;
+    return seconds < 120 ? 'just now' : `${span(seconds)} ago`;
+  };
   show('flow', status.streams.map(stream => html('div', {class: stream.stream === chosen ? 'stream selected' : 'stream', click: () => choose(stream.stream)},
     html('div', {class: 'who'}, html('button', {class: 'link', 'aria-pressed': stream.stream === chosen}, stream.stream),
       html('div', {}, toned(stream.state), stream.incidents > 0 && pill(count(stream.incidents, 'incident'), stream.healthy ? 'plain' : 'bad'))),
@@ -46,8 +49,10 @@ function showVerdict(status) {
   else show('verdict', idle ? pill('not running', 'plain') : pill('healthy', 'good'));
 }
 
+const unbroken = word => [word.startsWith(' ') && ' ', html('span', {}, word.trim())];
+
 // withCommands sets apart what is in backquotes.
-const withCommands = text => text.split('`').map((part, i) => i % 2 ? html('code', {}, part) : part);
+const withCommands = text => text.split('`').map((part, i) => i % 2 ? html('code', {}, part.split(/(?= )/).map(unbroken)) : part);
 
 function incidentCard(incident) {
   const tone = incident.resolved || incident.acknowledged ? 'plain' : incident.critical ? 'bad' : 'warn';
@@ -56,7 +61,7 @@ function incidentCard(incident) {
       html('small', {}, incident.resolved ? ['resolved ', moment(incident.resolved)] : incident.met && ['since ', moment(incident.opened)])),
     html('p', {}, incident.cause),
     !incident.resolved && html('p', {class: 'next'}, withCommands(incident.next ?? '')),
-    incident.acknowledged && html('p', {class: 'next'}, 'Acknowledged ', moment(incident.acknowledged.time), ' ', incident.acknowledged.note));
+    incident.acknowledged && html('p', {class: 'next'}, 'Acknowledged ', moment(incident.acknowledged.time), incident.acknowledged.note && `: ${incident.acknowledged.note}`));
 }
 
 function showIncidents(status) {
