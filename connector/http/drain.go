@@ -70,6 +70,8 @@ func (r *round) take(got *fetched) error {
 	case err != nil:
 	case got.outcome == doubted:
 		r.doubts = append(r.doubts, got.job)
+	case got.outcome == expected:
+		r.daysOff = append(r.daysOff, dayOff{got.job, r.answers + 4*r.client.limiter.current() + 16})
 	case got.outcome == capped && r.window > 0 && days.length() > 1:
 		for _, half := range days.windows((days.length() + 1) / 2) {
 			r.queue = append(r.queue, job{query: query{id: got.id, Days: half}})
@@ -85,12 +87,30 @@ func (r *round) take(got *fetched) error {
 	}
 	f := asFailure(err)
 	switch {
+	case err == nil:
+		return r.passDaysOff()
 	case f == nil:
 		return err
 	case f.kind == denied || f.kind == refused && !r.ForEach.isSet() && !r.backfill:
 		return r.pause(got.query, f)
 	}
 	r.fail(got.job, f)
+	return nil
+}
+
+// dayOff is an empty answer that needs no check, if the API goes on to give so many answers without being caught.
+type dayOff struct {
+	job
+	answers int
+}
+
+func (r *round) passDaysOff() error {
+	for len(r.daysOff) > 0 && r.daysOff[0].answers <= r.answers && !r.client.wary() {
+		if err := r.publish(&fetched{job: r.daysOff[0].job}); err != nil {
+			return err
+		}
+		r.daysOff = r.daysOff[1:]
+	}
 	return nil
 }
 

@@ -112,6 +112,7 @@ func (f *fetcher) checkEmpty(ctx context.Context, got *fetched) error {
 	dayOff, wary := f.window == 1 && f.known.dayOff(got.query), f.client.wary()
 	switch {
 	case !got.checks && dayOff && !wary && !f.complete:
+		got.outcome = expected
 		return nil
 	case !found || !got.checks && dayOff:
 		got.outcome, got.blank = doubted, false

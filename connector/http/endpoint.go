@@ -134,8 +134,8 @@ func (st *stream) request(source *settings, q query, page string) (r request, er
 	if r.secrets = secrets.values; !st.Raw {
 		r.text = st.text
 	}
-	for _, values := range r.url.Query() { // a key may be written into the address
-		if len(values[0]) >= 16 && values[0] != q.id && values[0] != page {
+	for name, values := range r.url.Query() { // a key may be written into the address
+		if secretName.MatchString(name) && values[0] != q.id && values[0] != page {
 			r.secrets = append(r.secrets, values[0])
 		}
 	}

@@ -56,7 +56,7 @@ func (c *client) exchange(ctx context.Context, r request, into *spool) (*respons
 		}
 		var f *failure
 		login := answer.isLoginPage(credential)
-		if answer.StatusCode/100 != 2 || answer.StatusCode == http.StatusAccepted || answer.StatusCode == http.StatusPartialContent && answer.Header.Get("Content-Range") == "" {
+		if !answer.succeeded() {
 			f = statusFailure(answer.Response, answer.said())
 		} else if login {
 			f = failf(faulty, "the answer is a login page").hint("Check the source's `auth`.")
@@ -157,7 +157,7 @@ func (g *guard) RoundTrip(r *http.Request) (*http.Response, error) {
 		if r.ContentLength > 0 {
 			return nil, failf(refused, "the API passes the request on to %s, and its body goes to no other host", r.URL.Host).hint("If the API has moved, change the source's `url`.")
 		}
-		r.URL.RawQuery = withoutSecrets(r.URL.RawQuery, slices.Concat(g.request.secrets, g.credential.secrets))
+		r.URL.RawQuery = g.withoutSecrets(r.URL.RawQuery)
 		return g.transport.RoundTrip(r)
 	}
 	maps.Copy(r.Header, g.request.header.Clone())
@@ -180,11 +180,11 @@ func sameOrigin(home, other *url.URL) bool {
 }
 
 // withoutSecrets drops the parameters in which a server has repeated a secret, and leaves the others as they are spelt.
-func withoutSecrets(query string, secrets []string) string {
+func (g *guard) withoutSecrets(query string) string {
 	return strings.Join(slices.DeleteFunc(strings.Split(query, "&"), func(pair string) bool {
-		_, value, _ := strings.Cut(pair, "=")
+		name, value, _ := strings.Cut(pair, "=")
 		value, _ = url.QueryUnescape(value)
-		return value != "" && slices.Contains(secrets, value)
+		return value != "" && (slices.Contains(g.credential.secrets, value) || secretName.MatchString(name) && slices.Contains(g.request.secrets, value))
 	}), "&")
 }
 
@@ -208,6 +208,19 @@ func isLoginForm(head []byte) bool { return markup.Match(head) && passwordField.
 
 func (a *response) isLoginPage(credential *credential) bool {
 	return isLoginForm(a.head) || credential.loginPath != "" && a.Request.URL.Path == credential.loginPath
+}
+
+// succeeded takes a 206 only for a range of rows, whose total is then checked.
+func (a *response) succeeded() bool {
+	if part := a.Header.Get("Content-Range"); a.StatusCode == http.StatusPartialContent {
+		return part != "" && !strings.HasPrefix(part, "bytes")
+	}
+	return a.StatusCode/100 == 2 && a.StatusCode != http.StatusAccepted
+}
+
+// unframed tells that a connection which breaks would look like the end of the body.
+func (a *response) unframed() bool {
+	return a.ContentLength < 0 && a.ProtoMajor == 1 && len(a.TransferEncoding) == 0 && a.Header.Get("Content-Encoding") == ""
 }
 
 func (a *response) mediaType() string {

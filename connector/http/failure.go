@@ -86,7 +86,7 @@ func statusFailure(response *http.Response, said string) *failure {
 	case f.missing():
 		return f.hint("Check the stream's `from`. If this is how the API says that it has no rows, set `not_found: empty`.")
 	}
-	return f.hint("Check the stream's request, its `start` and its `window` against the API's manual.")
+	return f.hint("Check the stream's request, its `start`, `end` and `window` against the API's manual.")
 }
 
 // maxWait bounds what a server can make Pawl wait before it asks again.

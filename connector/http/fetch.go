@@ -36,6 +36,7 @@ type outcome uint8
 const (
 	answered outcome = iota // its pages are all that there is, though that may be nothing
 	doubted                 // it is empty, and has to be checked
+	expected                // it is empty, as its weekday always is
 	capped                  // it has as many rows as the API ever gives
 )
 

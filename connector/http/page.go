@@ -41,8 +41,9 @@ type page struct {
 // inspect decides whether a response is an answer, before any of its rows is published.
 func (f *fetcher) inspect(q query, a *response) (*page, error) {
 	p := &page{records: a.section, contentType: a.Header.Get("Content-Type"), address: a.Request.URL, total: -1, link: nextLink(a.Header.Values("Link"))}
-	for _, name := range []string{"X-Total-Count", "X-Total", "X-WP-Total"} {
-		if total, err := strconv.ParseInt(a.Header.Get(name), 10, 64); err == nil && f.Total == "" {
+	for _, name := range []string{"X-Total-Count", "X-Total", "X-WP-Total", "Content-Range"} {
+		text := a.Header.Get(name)
+		if total, err := strconv.ParseInt(text[strings.LastIndexByte(text, '/')+1:], 10, 64); err == nil && f.Total == "" && !strings.HasPrefix(text, "bytes") {
 			p.total = total
 		}
 	}
@@ -60,6 +61,8 @@ func (f *fetcher) inspect(q query, a *response) (*page, error) {
 		err = failf(faulty, "the answer is %s, not %s%s", cmp.Or(a.mediaType(), "of no type"), f.ContentType, a.said())
 	case f.Raw:
 		err = f.inspectRaw(a)
+	case len(start) == 0:
+		err = failf(faulty, "the answer starts with nothing but white space")
 	case markup.Match(start):
 		err = failf(faulty, "the answer is a web page or XML%s, not JSON or CSV", a.said()).hint("Check the stream's `from` and the source's `auth`. Some APIs need `Accept: application/json` in `headers`.")
 	case isJSON:
@@ -68,8 +71,7 @@ func (f *fetcher) inspect(q query, a *response) (*page, error) {
 		err = failf(faulty, "the answer is not JSON").hint("`records` is for JSON; for CSV, leave it out (%s).", f.where("records"))
 	}
 	if err == nil && p.records.size > 0 {
-		// Without a length or chunks, a connection that breaks looks like the end of the body.
-		err = f.count(q, p, !isJSON, a.ContentLength < 0 && a.ProtoMajor == 1 && len(a.TransferEncoding) == 0 && a.Header.Get("Content-Encoding") == "")
+		err = f.count(q, p, !isJSON, a.unframed() && f.LastNewline != "optional")
 	}
 	if refused, ok := errors.AsType[*connector.Refused](err); ok {
 		return nil, failf(faulty, "the answer %s%s", scrub(refused.Reason, a.secrets), a.said()).hint("%s", refused.Next)
@@ -203,7 +205,7 @@ func (f *fetcher) count(q query, p *page, isText, unframed bool) error {
 		return nil
 	})
 	if p.blankDays = len(blankDays); cut && err == nil {
-		return failf(faulty, "the answer is cut off in its last line")
+		return failf(faulty, "the answer is cut off in its last line").hint("If the API never ends that line, set `last_newline: optional`.")
 	}
 	return err
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/klauspost/compress/zstd"
 )
 
 func answering(body string, header ...string) http.Handler {
@@ -24,12 +26,12 @@ func answering(body string, header ...string) http.Handler {
 	})
 }
 
-func gzipped(text string, times int) string {
+func gzipped(text string) string {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)
 	_, _ = io.WriteString(w, text)
 	_ = w.Close()
-	return strings.Repeat(packed.String(), times)
+	return packed.String()
 }
 
 func TestWhatCountsAsAnAnswer(t *testing.T) {
@@ -43,7 +45,7 @@ func TestWhatCountsAsAnAnswer(t *testing.T) {
 		{"", answering("\ufeff{\"id\": 1,\n\"name\": \"é\"}"), row},
 		{"", answering(row + "\n" + row + "\n"), row},
 		{"", answering("Prices\n\nID\tName\n1\t\xe9", "Content-Type", "text/csv; charset=iso-8859-1"), row},
-		{"", answering(gzipped("id,name\n1,é\n", 1), "Content-Encoding", "gzip"), row},
+		{"", answering(gzipped("id,name\n1,é\n"), "Content-Encoding", "gzip"), row},
 		{"records: '1', total: 0.total", answering(`[{"total": 1}, [` + row + `]]`), row},
 		{inData, answering(`{"Data": ` + row + `, "total": 99.5, "error": null, "errors": [], "status": "OK"}`), row},
 		{inData + ", total: none", answering(`{"data": [` + row + `], "total": 99}`), row},
@@ -61,12 +63,15 @@ func TestWhatCountsAsAnAnswer(t *testing.T) {
 		{"", answering(`{"data": [` + row + `]}`), "`records`"},
 		{inData, answering(`{"data": [` + row + `], "total": 1`), "cut off"},
 		{"", answering(row + "\n" + row[:9]), "cut off"},
-		{"", answering(gzipped("id,name\n1,é\n", 1)[:30], "Content-Encoding", "gzip"), "cut off"},
+		{"", answering(gzipped("id,name\n1,é\n")[:30], "Content-Encoding", "gzip"), "cut off"},
+		{"", answering("["+row+"]", "Content-Range", "0-0/300"), "says that there are 300"},
+		{"", answering("id,name\n1,é", "Connection", "close"), "cut off in its last line"},
+		{"last_newline: optional", answering("id,name\n1,é", "Connection", "close"), row},
 		{inData, answering(""), "has no body"},
 		{"", answering("Too many requests"), "has no header"},
 		{"", answering("<html><title>Just a moment</title>"), `a web page or XML ("Just a moment")`},
 		{"", answering(strings.Repeat("[", 201)), "nested more than 200 deep"},
-		{"", answering(gzipped(strings.Repeat(" ", 1<<20), 80), "Content-Encoding", "gzip"), "unpacks to more than 500 times"},
+		{"", answering(strings.Repeat(string(zstd.EncodeTo(nil, make([]byte, 1<<20))), 80), "Content-Encoding", "zstd"), "unpacks to more than 500 times"},
 	} {
 		simulate(t, c.api, "attempts: 1", "key: [id], columns: {id: long, name: string}, "+c.stream, func(s *simulation) {
 			got := ""
@@ -76,7 +81,7 @@ func TestWhatCountsAsAnAnswer(t *testing.T) {
 				}
 			}
 			if got += strings.Join(slices.Collect(maps.Values(s.rows)), ""); got != c.want {
-				t.Errorf("got %q, not %q", got, c.want)
+				t.Errorf("wanted %q, and got %q", c.want, got)
 			}
 		})
 	}
@@ -84,7 +89,7 @@ func TestWhatCountsAsAnAnswer(t *testing.T) {
 
 func TestResponseSizeIsLimited(t *testing.T) {
 	rows := "id\n" + strings.Repeat("1\n", 600)
-	for _, api := range []http.Handler{answering(rows), answering(gzipped(rows, 1), "Content-Encoding", "gzip"), answering(gzipped(rows, 1))} {
+	for _, api := range []http.Handler{answering(rows), answering(gzipped(rows), "Content-Encoding", "gzip"), answering(gzipped(rows))} {
 		simulate(t, api, "max_response: 1KiB", "key: [id], columns: {id: long}", func(s *simulation) {
 			if err := s.read(s.t.Context(), false); err == nil || !strings.Contains(err.Error(), "larger than 1.0 KiB") || len(s.rows) > 0 {
 				t.Errorf("got %v", err)

@@ -28,6 +28,7 @@ type reading struct {
 	listed   []*subject // at the last look
 	highest  int64      // the highest watermark of any id, as it is stored
 	digest   string     // of the rules
+	raised   map[connector.Code]string
 	warned   map[string]bool
 }
 
@@ -49,7 +50,7 @@ type subject struct {
 }
 
 func (r *reading) load() (err error) {
-	r.highest, r.digest, r.warned = nothing, r.Rules.Digest(), map[string]bool{}
+	r.highest, r.digest, r.raised, r.warned = nothing, r.Rules.Digest(), map[connector.Code]string{}, map[string]bool{}
 	for _, position := range r.request.Positions {
 		id, isID := strings.CutPrefix(position.Key, idPrefix)
 		if isID != r.ForEach.isSet() {

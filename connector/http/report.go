@@ -87,8 +87,12 @@ func (r *round) end(ctx context.Context, cause error) error {
 
 func (r *round) report(code connector.Code, incident *connector.Fatal) error {
 	if incident == nil {
+		delete(r.raised, code)
 		return r.out.Resolve(r.Name, code)
+	} else if r.raised[code] == incident.Error() {
+		return nil
 	}
+	r.raised[code] = incident.Error()
 	return r.out.Raise(r.Name, incident)
 }
 
@@ -106,7 +110,7 @@ func (r *round) failures() *connector.Fatal {
 	if causes == nil {
 		return nil
 	}
-	return connector.Fatalf(FetchFailed, "could not fetch %s", listOf(causes)).
+	return connector.Fatalf(FetchFailed, "a fetch has failed: %s", listOf(causes)).
 		Hint("%s", strings.TrimSpace(next+" Pawl asks again at each poll, and the watermark does not pass the gap."))
 }
 

@@ -20,6 +20,7 @@ type round struct {
 
 	queue, doubts []job
 	failed        []failedJob
+	daysOff       []dayOff
 	answers       int
 	strikes       int // fetches that have failed in a row
 	lastFailure   *failure
@@ -173,6 +174,10 @@ func (r *round) finish(ctx context.Context, more bool) error {
 // checkable gives the doubted jobs their lanes. Those that have no witness wait if more is to be fetched, and else stay open.
 func (r *round) checkable(more bool) (ready, waiting []job) {
 	const perLane = 16
+	for _, off := range r.daysOff {
+		r.doubts = append(r.doubts, off.job)
+	}
+	r.daysOff = nil
 	for _, j := range r.doubts {
 		if _, found := r.witness(j.query); found || j.blank && !more {
 			if j.checks = true; !r.known.dayOff(j.query) {

@@ -79,7 +79,7 @@ func TestWatermarkNeverPassesAMissingRow(t *testing.T) {
 				s.stored = func(position offsets.Position) {
 					if id, isID := strings.CutPrefix(position.Key, idPrefix); isID {
 						if missing := s.missing(api, id, first, position.Watermark); missing != nil {
-							t.Fatalf("the watermark of %s is %s, without %s", id, position.Watermark, missing)
+							s.t.Fatalf("the watermark of %s is %s, without %s", id, position.Watermark, missing)
 						}
 					}
 				}

@@ -46,7 +46,9 @@ func (n network) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	answer := recorder.Result()
-	answer.Request, answer.ContentLength = r, int64(recorder.Body.Len())
+	if answer.Request = r; answer.Header.Get("Connection") != "close" {
+		answer.ContentLength = int64(recorder.Body.Len())
+	}
 	return answer, nil
 }
 

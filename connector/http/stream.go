@@ -25,6 +25,7 @@ type streamSettings struct {
 	Raw            bool          `yaml:"raw"`
 	ContentType    string        `yaml:"content_type"`
 	NotFound       string        `yaml:"not_found" choices:"fail empty"`
+	LastNewline    string        `yaml:"last_newline" choices:"required optional"`
 	EmptyRows      string        `yaml:"empty_rows" choices:"reject skip allow"`
 	Future         string        `yaml:"future" choices:"reject allow"`
 	CursorColumn   string        `yaml:"cursor"`
@@ -154,19 +155,19 @@ func (st *stream) readDays(at connector.Settings) error {
 	if err := first.UnmarshalText([]byte(cmp.Or(st.start, "1970-01-01"))); err != nil || !plausible.has(first) {
 		return at.Blame(fmt.Errorf("this takes a day within %d years, such as 2006-01-01, or `destination`", maxYears), "start")
 	}
-	ahead, err := strconv.ParseUint(strings.TrimSuffix(strings.TrimPrefix(st.End, "+"), "d"), 10, 14)
+	ahead, err := strconv.ParseInt(strings.TrimSuffix(st.End, "d"), 10, 15)
 	switch {
 	case st.End == "" && st.Future == allow:
 		st.lastDay = func() day { return today() + st.window }
 	case st.End == "":
 		st.lastDay = today
 	case err == nil && strings.HasSuffix(st.End, "d"):
-		if st.Future != allow {
+		if ahead > 0 && st.Future != allow {
 			return at.Blame(errors.New("days ahead need `future: allow`"), "end")
 		}
 		st.lastDay = func() day { return today() + day(ahead) }
 	case last.UnmarshalText([]byte(st.End)) != nil || !plausible.has(last) || st.start != "" && last < first:
-		return at.Blame(errors.New("this takes a day that is not before `start`, or days ahead such as +14d"), "end")
+		return at.Blame(errors.New("this takes a day that is not before `start`, or days from today such as -1d or +14d"), "end")
 	case st.Future == allow:
 		st.lastDay = func() day { return last }
 	default:
