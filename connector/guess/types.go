@@ -32,6 +32,7 @@ type survey struct {
 	longest int
 	// decimals is the most digits after a point, and after a comma.
 	decimals map[byte]int
+	shapes   map[[17]byte]bool
 }
 
 const (
@@ -52,11 +53,12 @@ func leadingZero(text []byte) bool { return len(text) > 1 && text[0] == '0' && t
 
 func isNumber(text []byte) bool {
 	digits := bytes.TrimPrefix(text, []byte("-"))
-	return !leadingZero(digits) && only(digits, "0123456789.,")
+	// Without a decimal mark, digits in groups are more likely a telephone's.
+	return !leadingZero(digits) && (only(digits, "0123456789") || bytes.ContainsAny(digits, ".,") && only(digits, "0123456789., '\u00a0\u202f"))
 }
 
 func newSurvey(name string) *survey {
-	s := &survey{code: codeName.MatchString(name), decimals: map[byte]int{}}
+	s := &survey{code: codeName.MatchString(name), decimals: map[byte]int{}, shapes: map[[17]byte]bool{}}
 	add := func(t schema.Type, format string, truncate bool, gate func([]byte) bool) {
 		t.Nullable = true
 		input := schema.Input{Column: schema.Column{Name: "value", Type: t}, Format: format, Truncate: truncate}
@@ -78,7 +80,12 @@ func newSurvey(name string) *survey {
 			}
 		}
 	}
-	add(schema.Type{Kind: schema.Long}, "", false, func(text []byte) bool { return isNumber(text) && !bytes.ContainsAny(text, ".,") })
+	add(schema.Type{Kind: schema.Long}, "", false, func(text []byte) bool {
+		if idName.MatchString(name) {
+			text = bytes.TrimSuffix(text, []byte(".0")) // as pandas writes a column that has gaps
+		}
+		return isNumber(text) && !bytes.ContainsAny(text, ".,")
+	})
 	for _, format := range []string{pointFormat, commaFormat} {
 		add(schema.Type{Kind: schema.Decimal, Precision: 38, Scale: 20}, format, false, isNumber)
 	}
@@ -101,7 +108,7 @@ func (s *survey) add(text []byte) bool {
 	}
 	s.values++
 	s.zeros = s.zeros || leadingZero(text) && only(text, "0123456789")
-	if len(s.live) == 0 || bytes.Equal(text, s.last) {
+	if len(s.live) == 0 || bytes.Equal(text, s.last) || s.knowsShape(text) {
 		return true
 	}
 	s.last, s.longest = append(s.last[:0], text...), max(s.longest, len(text))
@@ -119,6 +126,23 @@ func (s *survey) add(text []byte) bool {
 		return invalid != nil
 	})
 	return true
+}
+
+// knowsShape tells whether a number with the same marks in the same places has been taken. Which digits
+// a short number has makes no difference, but for a leading zero.
+func (s *survey) knowsShape(text []byte) bool {
+	var shape [17]byte
+	if kind := s.live[0].Type.Kind; kind != schema.Long && kind != schema.Decimal || len(text) > len(shape) || bytes.ContainsAny(text, "eE") {
+		return false
+	}
+	for i, char := range text {
+		if shape[i] = char; char-'0' <= 9 && (char != '0' || i > 0 && text[i-1]-'0' <= 9) {
+			shape[i] = '9'
+		}
+	}
+	known := s.shapes[shape]
+	s.shapes[shape] = true
+	return known
 }
 
 // takes tells whether a candidate like another, but for its format, is left.
