@@ -50,7 +50,7 @@ func TestIntoFiles(t *testing.T) {
 	}.scripts(t, "sqlite", "filesink")
 }
 
-// Each round changes every row, and is killed when a first draft shows or when a first file has been replaced.
+// Each round changes every row. The first is killed among its drafts, and the others once a file has been replaced.
 func TestKilledWhileItReplacesFiles(t *testing.T) {
 	const rows, rounds = 10_000, 4
 	l := newLoad(t, "sqlite")

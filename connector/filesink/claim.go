@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/offsets"
 	"github.com/pawl/pawl/schema"
@@ -129,6 +131,24 @@ func (s *sink) inspect(ctx context.Context, table connector.Table) (*claim, erro
 func (s *sink) Check(ctx context.Context, table connector.Table) (int, error) {
 	_, err := s.inspect(ctx, table)
 	return 1, err
+}
+
+// Peek implements connector.Peeker. What is wrong with a table is left for its claim to find.
+func (s *sink) Peek(ctx context.Context, tables []connector.Table) ([][]offsets.Checkpoint, error) {
+	found := make([][]offsets.Checkpoint, len(tables))
+	var group errgroup.Group
+	group.SetLimit(maxRequests)
+	for i, table := range tables {
+		group.Go(func() error {
+			if c, err := s.inspect(ctx, table); err == nil && c.state.Filled {
+				for partition := range table.Partitions {
+					found[i] = append(found[i], c.checkpoint(partition))
+				}
+			}
+			return nil
+		})
+	}
+	return found, group.Wait()
 }
 
 // Claim implements connector.Sink. It fences the earlier owner of the whole table, whatever the partitions.

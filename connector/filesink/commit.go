@@ -33,7 +33,7 @@ func (c *claim) commit(ctx context.Context, drafts []draft, after progress) erro
 	// Removals follow, or they could take a folder from under a new file.
 	for _, removes := range []bool{false, true} {
 		var group errgroup.Group
-		if group.SetLimit(8); c.state.Mixed {
+		if group.SetLimit(maxRequests); c.state.Mixed {
 			group.SetLimit(1)
 		}
 		for _, d := range drafts {

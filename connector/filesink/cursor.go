@@ -63,7 +63,7 @@ func (c *cursor) advance() bool {
 		return false
 	}
 	var err error
-	if c.row, err = c.reader.read(); err == io.EOF {
+	if c.row, err = c.reader.read(); err == io.EOF { //nolint:errorlint // one that is wrapped means that the file is cut short
 		c.key, c.reader = nil, nil
 		return false
 	}

@@ -40,6 +40,8 @@ const (
 	maxBuckets     = 4096
 	// maxRewrites bounds how many files a process works on at once, and so its memory.
 	maxRewrites = 4
+	// maxRequests is how many short requests are made at once.
+	maxRequests = 8
 	// restFactor keeps a table that is slow to rewrite from taking more than a fifth of the time.
 	restFactor = 4
 )
@@ -57,6 +59,7 @@ type sink struct {
 
 var (
 	_ connector.Solitary = (*sink)(nil)
+	_ connector.Peeker   = (*sink)(nil)
 	_ connector.Paced    = (*sink)(nil)
 )
 

@@ -2,6 +2,7 @@ package filesink
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -52,7 +53,7 @@ func levelOf(optional bool) int {
 
 type parquetWriter struct {
 	parquetFormat
-	out            *parquet.Writer
+	out            *parquet.GenericWriter[any]
 	values         [][]parquet.Value // by column
 	arena          []byte            // what they point into
 	batch, grouped int               // bytes
@@ -68,7 +69,7 @@ func (f parquetFormat) newWriter(out io.Writer) rowWriter {
 			options = append(options, parquet.SkipPageBounds(path...))
 		}
 	}
-	return &parquetWriter{parquetFormat: f, values: make([][]parquet.Value, len(f.Columns)), out: parquet.NewWriter(out, options...)}
+	return &parquetWriter{parquetFormat: f, values: make([][]parquet.Value, len(f.Columns)), out: parquet.NewGenericWriter[any](out, options...)}
 }
 
 func isFloat(kind schema.Kind) bool { return kind == schema.Float || kind == schema.Double }
@@ -147,6 +148,7 @@ type parquetReader struct {
 	converter *schema.Converter // nil if that is the format's
 	groups    []parquet.RowGroup
 	rows      parquet.Rows
+	left      int64 // in their group
 	batch     []parquet.Row
 	waiting   []parquet.Row
 	row       schema.Fields
@@ -192,14 +194,16 @@ func (r *parquetReader) fill() error {
 			if len(r.groups) == 0 {
 				return io.EOF
 			}
-			r.rows, r.groups = r.groups[0].Rows(), r.groups[1:]
+			r.rows, r.left, r.groups = r.groups[0].Rows(), r.groups[0].NumRows(), r.groups[1:]
 		}
 		count, err := r.rows.ReadRows(r.batch)
-		if r.waiting = r.batch[:count]; err == io.EOF && count == 0 {
-			err, r.rows = r.rows.Close(), nil
-		}
-		if err != nil && err != io.EOF {
+		switch r.waiting, r.left = r.batch[:count], r.left-int64(count); {
+		case err != nil && !errors.Is(err, io.EOF):
 			return err
+		case count == 0 && r.left != 0:
+			return io.ErrUnexpectedEOF
+		case count == 0:
+			_, r.rows = r.rows.Close(), nil // it only frees buffers
 		}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"container/heap"
 	"encoding/binary"
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -172,7 +173,7 @@ type merger struct {
 func (m *merger) start(r *run) {
 	if err := r.next(); err == nil {
 		r.rank, m.runs = len(m.runs), append(m.runs, r)
-	} else if err != io.EOF {
+	} else if !errors.Is(err, io.EOF) {
 		m.err = err
 	}
 }
@@ -188,10 +189,10 @@ func (m *merger) key() []byte {
 func (m *merger) value() []byte { return m.runs[0].whole[headerSize+len(m.runs[0].key):] }
 
 func (m *merger) advance() {
-	switch err := m.runs[0].next(); err {
-	case nil:
+	switch err := m.runs[0].next(); {
+	case err == nil:
 		heap.Fix(&m.runs, 0)
-	case io.EOF:
+	case errors.Is(err, io.EOF):
 		heap.Pop(&m.runs)
 	default:
 		m.err = err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/csv"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -158,7 +159,7 @@ func readParquet(t *testing.T, content []byte) *sheet {
 		testkit.Must(t, err)
 	}
 	records := make([]parquet.Row, values.NumRows())
-	if _, err := values.Rows().ReadRows(records); err != io.EOF {
+	if _, err := values.Rows().ReadRows(records); !errors.Is(err, io.EOF) {
 		testkit.Must(t, err)
 	}
 	for _, record := range records {
@@ -233,7 +234,7 @@ func suite(t *testing.T, format string, s3 *testkit.S3) {
 	connectortest.Sink(t, Driver, func(t *testing.T) connectortest.Destination {
 		s := newShelf(t, format, s3)
 		return connectortest.Destination{
-			Settings: s.settings(), Policies: connectortest.Policies, Stored: s.stored, Damage: s.damage,
+			Settings: s.settings(), Policies: connectortest.Policies, Inherits: true, Stored: s.stored, Damage: s.damage,
 			Drop: func() {
 				for _, name := range s.glob() {
 					s.remove(name)
