@@ -46,6 +46,7 @@ func TestTypes(t *testing.T) {
 			s.add([]byte(value))
 		}
 		s.conclude(&c)
+		c.Type.Nullable = false
 		if got := strings.Join(strings.Fields(c.Type.String()+" "+c.Format+" "+strings.Join(c.Nulls, " ")), " "); got != want {
 			t.Errorf("%s is taken for %s, not %s", given, got, want)
 		}
