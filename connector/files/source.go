@@ -13,6 +13,7 @@ import (
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/bucket"
 	"github.com/pawl/pawl/connector/format"
+	"github.com/pawl/pawl/offsets"
 	"github.com/pawl/pawl/schema"
 )
 
@@ -122,15 +123,19 @@ const (
 	longestRest = 2 * time.Minute
 )
 
+func (s *source) follow(ctx context.Context, st *stream, positions []offsets.Position, out connector.Output) (*follower, error) {
+	known, err := loadCatalog(st.Name, positions)
+	return &follower{
+		ctx: ctx, stream: st, store: s.store, settle: s.Settle, catalog: known, out: out,
+		firstSeen: map[string]timedStamp{}, refused: map[string]stamp{}, unmarked: map[string]bool{}, bookmarks: map[uint32]*bookmark{},
+	}, err
+}
+
 func (s *source) Read(ctx context.Context, request connector.Request, out connector.Output) error {
 	at := slices.IndexFunc(s.streams, func(st *stream) bool { return st.Name == request.Task.Name })
-	known, err := loadCatalog(request.Task.Name, request.Positions)
+	f, err := s.follow(ctx, s.streams[at], request.Positions, out)
 	if err != nil {
 		return err
-	}
-	f := &follower{
-		ctx: ctx, stream: s.streams[at], store: s.store, settle: s.Settle, catalog: known, out: out,
-		firstSeen: map[string]timedStamp{}, refused: map[string]stamp{}, unmarked: map[string]bool{}, bookmarks: map[uint32]*bookmark{},
 	}
 	var waiting map[string]bool
 	for round := 0; ; round++ {

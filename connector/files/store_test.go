@@ -1,0 +1,165 @@
+package files
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/pawl/pawl/connector"
+	"github.com/pawl/pawl/connector/format"
+	"github.com/pawl/pawl/internal/testkit"
+	"github.com/pawl/pawl/offsets"
+	"github.com/pawl/pawl/schema"
+)
+
+// metered is a folder that counts the bytes that are read, and can break down after so many of a file.
+type metered struct {
+	folder
+	read, breakAfter int64
+}
+
+func (m *metered) open(ctx context.Context, seen sighting, from int64) (stored, error) {
+	file, err := m.folder.open(ctx, seen, from)
+	var content io.Reader = file
+	if m.breakAfter > 0 {
+		content = io.MultiReader(io.LimitReader(file, m.breakAfter), iotest.ErrReader(&format.Outage{Cause: io.ErrUnexpectedEOF}))
+	}
+	return meteredFile{file, io.TeeReader(content, m)}, err
+}
+
+func (m *metered) Write(p []byte) (int, error) {
+	m.read += int64(len(p))
+	return len(p), nil
+}
+
+type meteredFile struct {
+	stored
+	content io.Reader
+}
+
+func (m meteredFile) Read(p []byte) (int, error) { return m.content.Read(p) }
+
+// recorder is an engine that keeps the positions, and tells how units were read.
+type recorder struct {
+	connector.Output
+	connector.Writer
+	builder   *schema.Builder
+	positions map[string]offsets.Position
+	story     []string
+	rows      int
+}
+
+func (r *recorder) Begin(unit connector.Unit) (connector.Writer, error) {
+	r.story, r.rows = append(r.story, [...]string{"first", "onward", "again", "witness"}[unit.Reading]), 0
+	return r, nil
+}
+
+func (r *recorder) Advance(positions ...offsets.Position) error {
+	for _, position := range positions {
+		r.positions[position.Key] = position
+	}
+	return nil
+}
+
+func (r *recorder) Put(connector.Op, connector.Origin) bool {
+	r.builder.Reset()
+	r.rows++
+	return true
+}
+
+func (r *recorder) Settle(_ string, positions ...offsets.Position) error {
+	return r.Advance(positions...)
+}
+func (r *recorder) End(connector.Outcome)      { r.story = append(r.story, fmt.Sprint(r.rows)) }
+func (r *recorder) Refuse(*connector.Refused)  { r.story = append(r.story, "refused") }
+func (r *recorder) Row() *schema.Builder       { return r.builder }
+func (*recorder) Full() bool                   { return false }
+func (*recorder) Keys() uint64                 { return 0 }
+func (*recorder) Consumed(int64)               {}
+func (*recorder) Expect(string, int64)         {}
+func (*recorder) Holding(string) bool          { return false }
+func (*recorder) Shows(string, []string) error { return nil }
+
+// following starts on a folder, from the recorder's positions. Each call of look tells what it read.
+func following(t *testing.T, store *metered, out *recorder) (look func() string) {
+	rules, err := schema.Compile(schema.Spec{Key: []string{"id"}, Inputs: []schema.Input{{Column: schema.Column{Name: "id", Type: schema.Type{Kind: schema.Long}}}}})
+	testkit.Must(t, err)
+	st := &stream{Stream: connector.Stream{Name: "t", Rules: rules}}
+	st.glob, _ = newGlob("*", rules)
+	var positions []offsets.Position
+	for _, position := range out.positions {
+		positions = append(positions, position)
+	}
+	out.builder = rules.NewBuilder()
+	f, err := (&source{store: store}).follow(t.Context(), st, positions, out)
+	testkit.Must(t, err)
+	return func() string {
+		out.story, store.read = nil, 0
+		listed, err := f.list()
+		if err == nil {
+			_, _, err = f.scan(listed, nil)
+		}
+		if err != nil {
+			return err.Error()
+		}
+		return strings.Join(out.story, " ")
+	}
+}
+
+func TestAGrowingFileIsNotHashedWholeEachTime(t *testing.T) {
+	store, out := &metered{folder: folder(t.TempDir())}, &recorder{positions: map[string]offsets.Position{}}
+	file, err := os.Create(filepath.Join(string(store.folder), "log.csv"))
+	testkit.Must(t, err)
+	defer file.Close()
+	row := "1," + strings.Repeat("x", 997) + "\n"
+	write := func(text string, at int64) {
+		_, err := file.WriteAt([]byte(text), at)
+		testkit.Must(t, err)
+	}
+	size, look := int64(0), following(t, store, out)
+	grow := func(text, want string, mostRead int64) {
+		t.Helper()
+		write(text, size)
+		size += int64(len(text))
+		if got := look(); got != want || store.read > mostRead {
+			t.Fatalf("it read %d bytes, as %q and not %q", store.read, got, want)
+		}
+	}
+	const little, all = 1 << 20, 20 << 20
+	grow("\ufeffid,text\n"+strings.Repeat(row, 4000), "first 4000", all)
+	grow(row, "onward 1", all)
+	grow(row+row, "onward 2", little)
+	grow("", "", 0)
+	look = following(t, store, out) // the position has the hash of all of it
+	grow("", "", all)
+	grow(row, "onward 1", all)
+
+	write("y", size-10) // near its end, an edit is found at once
+	grow(row, "again 4005", all)
+	grow(row, "onward 1", all)
+	write("y", size/2) // so is one without growth
+	grow("", "again 4006", all)
+	grow(row, "onward 1", all)
+	write("z", size/2) // and any other at the latest by the next start
+	grow(row, "onward 1", little)
+	look = following(t, store, out)
+	grow("", "again 4008", all)
+}
+
+func TestAStoreThatBreaksDownRefusesNoFileAndEndsNone(t *testing.T) {
+	store, out := &metered{folder: folder(t.TempDir())}, &recorder{positions: map[string]offsets.Position{}}
+	testkit.Must(t, os.WriteFile(filepath.Join(string(store.folder), "a.csv"), []byte("id\n"+strings.Repeat("123456789\n", 50_000)), 0o600))
+	for _, store.breakAfter = range []int64{2, 1000, 400_003} {
+		if got := following(t, store, out)(); got != io.ErrUnexpectedEOF.Error() {
+			t.Fatalf("after %d bytes: %s", store.breakAfter, got)
+		}
+	}
+	if store.breakAfter = 0; following(t, store, out)() != "first 50000" {
+		t.Fatal(out.story)
+	}
+}
