@@ -18,7 +18,9 @@ type content struct {
 	Values string `json:"values,omitempty"` // those that its path gives
 }
 
-func (c content) id() string { return c.Sum + " " + c.Values }
+type contentID struct{ sum, values string }
+
+func (c content) id() contentID { return contentID{c.Sum, c.Values} }
 
 // file is the position of one file. Its key is its rank and its label is its path.
 type file struct {
@@ -56,19 +58,26 @@ type catalog struct {
 	stream string
 	files  []*file // by rank
 	byPath map[string]*file
-	whole  map[string]*file // by id, the contents that were read to their end, with the file if it still has it
-	heads  map[string]bool
+	former []content     // that no file has any more
+	index  *contentIndex // nil until a file has changed
+}
+
+// contentIndex knows the contents that were read to their end.
+type contentIndex struct {
+	whole map[contentID]*file // with the file if it still has it
+	heads map[string]bool
 }
 
 func loadCatalog(stream string, positions []offsets.Position) (*catalog, error) {
-	c := &catalog{stream: stream, byPath: map[string]*file{}, whole: map[string]*file{}, heads: map[string]bool{}}
-	for _, position := range positions {
-		f, err := offsets.ValueOf[*file](position)
-		if err != nil {
+	c := &catalog{stream: stream, byPath: make(map[string]*file, len(positions))}
+	files := make([]file, len(positions))
+	for i, position := range positions {
+		f := &files[i]
+		if err := f.load(position); err != nil {
 			return nil, err
 		}
 		if strings.HasPrefix(position.Key, formerPrefix) {
-			c.remember(f.content, nil)
+			c.former = append(c.former, f.content)
 			continue
 		}
 		rank, err := strconv.ParseUint(position.Key, 10, 32)
@@ -77,15 +86,27 @@ func loadCatalog(stream string, positions []offsets.Position) (*catalog, error) 
 		}
 		f.rank, f.path = uint32(rank), position.Label
 		c.files, c.byPath[f.path] = append(c.files, f), f
-		if f.Done && !f.Copy {
-			c.remember(f.content, f)
-		}
 	}
 	slices.SortFunc(c.files, func(a, b *file) int { return cmp.Compare(a.rank, b.rank) })
 	return c, nil
 }
 
-func (c *catalog) remember(whole content, holder *file) {
+func (c *catalog) contents() *contentIndex {
+	if c.index == nil {
+		c.index = &contentIndex{whole: make(map[contentID]*file, len(c.files)), heads: make(map[string]bool, len(c.files))}
+		for _, whole := range c.former {
+			c.index.remember(whole, nil)
+		}
+		for _, f := range c.files {
+			if f.Done && !f.Copy {
+				c.index.remember(f.content, f)
+			}
+		}
+	}
+	return c.index
+}
+
+func (c *contentIndex) remember(whole content, holder *file) {
 	if c.heads[whole.Head] = true; holder != nil || c.whole[whole.id()] == nil {
 		c.whole[whole.id()] = holder
 	}
@@ -121,22 +142,22 @@ func (f *file) leaves(next file) bool {
 func (c *catalog) positions(f *file, next file) []offsets.Position {
 	positions := []offsets.Position{offsets.NewPosition(c.stream, offsets.UnitKey(next.rank), next.path, next)}
 	if f.leaves(next) {
-		positions = append(positions, offsets.NewPosition(c.stream, formerPrefix+f.id(), "", f.content))
+		positions = append(positions, offsets.NewPosition(c.stream, formerPrefix+f.Sum+" "+f.Values, "", f.content))
 	}
 	return positions
 }
 
 // change replaces what is known of a file, and returns the positions that say so.
 func (c *catalog) change(f *file, next file) []offsets.Position {
-	positions := c.positions(f, next)
-	if c.whole[f.id()] == f {
-		delete(c.whole, f.id())
+	positions, index := c.positions(f, next), c.contents()
+	if index.whole[f.id()] == f {
+		delete(index.whole, f.id())
 	}
 	if f.leaves(next) {
-		c.remember(f.content, nil)
+		index.remember(f.content, nil)
 	}
 	if *f = next; f.Done && !f.Copy {
-		c.remember(f.content, f)
+		index.remember(f.content, f)
 	}
 	return positions
 }

@@ -60,7 +60,7 @@ func (o *opened) head() (hash string, whole bool) {
 
 // identify hashes a whole file if it could be, or could become, a copy of one that was read.
 func (f *follower) identify(seen sighting, final bool) (whole content, suspect bool, err error) {
-	if len(f.heads) == 0 {
+	if len(f.contents().heads) == 0 {
 		return whole, false, nil
 	}
 	o, err := f.open(seen, final)
@@ -69,7 +69,7 @@ func (f *follower) identify(seen sighting, final bool) (whole content, suspect b
 	}
 	defer o.close()
 	head, known := o.head()
-	if !f.heads[head] {
+	if !f.contents().heads[head] {
 		return whole, !known, o.Err()
 	}
 	o.Skip(math.MaxInt64)

@@ -10,11 +10,11 @@ import (
 // promoteCopies makes a copy the file itself once the original has gone, as if that had been renamed.
 func (p *pass) promoteCopies() error {
 	for _, known := range p.files {
-		if _, present := p.present[known.path]; !known.Copy || !present || p.whole[known.id()] == nil {
+		if !known.Copy || !p.has(known) || p.contents().whole[known.id()] == nil {
 			continue
 		}
-		original := p.whole[known.id()]
-		if _, stays := p.present[original.path]; !stays {
+		original := p.contents().whole[known.id()]
+		if !p.has(original) {
 			if err := p.out.Advance(p.move(original, known.path)...); err != nil {
 				return err
 			}
@@ -30,7 +30,7 @@ func (p *pass) followRenames(listed []sighting) error {
 	}
 	byInode, unfinished, anyLeft := map[uint64]*file{}, []*file(nil), false
 	for _, known := range p.files {
-		now, present := p.present[known.path]
+		now, present := p.find(known.path)
 		if known.Offset == 0 || present && now.Inode == known.Stamp.Inode {
 			continue
 		}
@@ -81,10 +81,8 @@ func (p *pass) origin(seen sighting, likely []*file) (*file, error) {
 		return nil, nil
 	}
 	whole, _, err := p.identify(seen, true)
-	if holder := p.whole[whole.id()]; holder != nil {
-		if _, present := p.present[holder.path]; !present {
-			return holder, err
-		}
+	if holder := p.contents().whole[whole.id()]; holder != nil && !p.has(holder) {
+		return holder, err
 	}
 	return nil, err
 }

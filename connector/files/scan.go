@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pawl/pawl/connector"
@@ -39,8 +40,9 @@ type timedStamp struct {
 // that others may outrank, all the rest join its read, so that only each key's winner is published.
 type pass struct {
 	*follower
-	present map[string]stamp
-	top     uint32 // the highest rank that had rows before the pass
+	listed   []sighting      // by path
+	vanished map[string]bool // since then
+	top      uint32          // the highest rank that had rows before the pass
 
 	joint    uint32             // the lowest rank in the joint read, or 0 if there is none
 	keysLeft bool               // a rewritten file may have lost keys, which any other file may hold
@@ -54,11 +56,20 @@ type pass struct {
 }
 
 func (f *follower) newPass(listed []sighting) *pass {
-	p := &pass{follower: f, present: make(map[string]stamp, len(listed)), covered: map[uint32]bool{}, waiting: map[string]bool{}}
-	for _, seen := range listed {
-		p.present[seen.path] = seen.stamp
+	return &pass{follower: f, listed: listed, vanished: map[string]bool{}, covered: map[uint32]bool{}, waiting: map[string]bool{}}
+}
+
+func (p *pass) find(path string) (now stamp, present bool) {
+	at, found := slices.BinarySearchFunc(p.listed, path, func(seen sighting, path string) int { return strings.Compare(seen.path, path) })
+	if !found || p.vanished[path] {
+		return stamp{}, false
 	}
-	return p
+	return p.listed[at].stamp, true
+}
+
+func (p *pass) has(known *file) bool {
+	_, present := p.find(known.path)
+	return present
 }
 
 func (f *follower) list() ([]sighting, error) {
@@ -84,7 +95,7 @@ func (f *follower) scan(listed []sighting, chosen map[string]bool) (map[string]b
 	if err := p.promoteCopies(); err != nil {
 		return nil, time.Time{}, err
 	}
-	listed = slices.DeleteFunc(listed, func(seen sighting) bool { return chosen != nil && !chosen[seen.path] || !p.due(seen) })
+	listed = slices.DeleteFunc(slices.Clone(listed), func(seen sighting) bool { return chosen != nil && !chosen[seen.path] || !p.due(seen) })
 	if err := p.followRenames(listed); err != nil {
 		return nil, time.Time{}, err
 	}
@@ -153,7 +164,7 @@ func (p *pass) visit(seen sighting) error {
 		p.waiting[seen.path], p.covered[known.rank] = true, p.covered[known.rank] || !v.sound
 		p.settled = slices.MaxFunc([]time.Time{p.settled, settles}, time.Time.Compare)
 	case errors.Is(err, fs.ErrNotExist):
-		delete(p.present, seen.path)
+		p.vanished[seen.path] = true
 	case err != nil:
 		return err
 	}
@@ -188,7 +199,7 @@ func (p *pass) finishJoint() error {
 	}
 	contested := p.out.Holding(p.Name)
 	for _, known := range p.files {
-		now, present := p.present[known.path]
+		now, present := p.find(known.path)
 		needed := !p.Rules.ByContent && (p.keysLeft || contested && known.rank > p.joint)
 		if p.complete.IsSet() { // where each file is the whole table, only the highest is ever read
 			needed = !p.complete.Table && (p.keysLeft || known.rank > p.joint)
@@ -208,7 +219,7 @@ func (p *pass) finishJoint() error {
 // forgiveMissing clears the refusal of files that have been taken away.
 func (p *pass) forgiveMissing() error {
 	for _, known := range p.files {
-		if _, present := p.present[known.path]; present || !known.Refused {
+		if !known.Refused || p.has(known) {
 			continue
 		}
 		w, err := p.out.Begin(connector.Unit{Stream: p.Name, Name: known.path, Rank: known.rank, Reading: connector.Onward})

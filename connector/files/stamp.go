@@ -16,9 +16,9 @@ type stamp struct {
 	Inode    uint64 `json:"inode"`
 }
 
-func stampOf(path string) (s stamp, regular bool, err error) {
+func stampOf(folder int, path string) (s stamp, regular bool, err error) {
 	var info unix.Stat_t
-	if err := unix.Stat(path, &info); err != nil {
+	if err := unix.Fstatat(folder, path, &info, 0); err != nil {
 		return s, false, &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
 	return stamp{info.Size, info.Mtim.Nano(), info.Ctim.Nano(), info.Ino}, info.Mode&unix.S_IFMT == unix.S_IFREG, nil

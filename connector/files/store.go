@@ -8,8 +8,12 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"runtime"
+	"slices"
+	"sync"
 
 	"github.com/bmatcuk/doublestar/v4"
+	"golang.org/x/sys/unix"
 
 	"github.com/pawl/pawl/connector"
 )
@@ -47,26 +51,42 @@ func (f folder) list(_ context.Context, base, pattern string) (listed []sighting
 	if info, err := os.Stat(string(f)); err != nil || !info.IsDir() {
 		return nil, connector.Fatalf(connector.BadSetting, "%w %s", errNoFolder, f).Hint("Create it, or mend `source.path`, which starts from the pipeline file's folder.")
 	}
-	err = doublestar.GlobWalk(os.DirFS(f.locate(base)), pattern, func(name string, _ fs.DirEntry) error {
-		if isScratch(name, pattern) {
-			return nil
-		}
-		seen := sighting{path: path.Join(base, name)}
-		var regular bool
-		var err error
-		if seen.stamp, regular, err = stampOf(f.locate(seen.path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			seen.stamp.Size, regular = 1, true // opening it fails too, which refuses it alone
-		}
-		if regular {
-			listed = append(listed, seen)
+	root, err := os.Open(f.locate(base))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	err = doublestar.GlobWalk(os.DirFS(root.Name()), pattern, func(name string, _ fs.DirEntry) error {
+		if !isScratch(name, pattern) {
+			listed = append(listed, sighting{path: name})
 		}
 		return nil
 	}, doublestar.WithFailOnIOErrors())
-	return listed, err
+	var shares sync.WaitGroup
+	for share := range slices.Chunk(listed, max(1000, len(listed)/runtime.GOMAXPROCS(0)+1)) {
+		shares.Go(func() { stampAll(int(root.Fd()), base, share) })
+	}
+	shares.Wait()
+	return slices.DeleteFunc(listed, func(seen sighting) bool { return seen.path == "" }), err
+}
+
+// stampAll stamps files that are named from a folder, and names them from its base. What is no file loses its name.
+func stampAll(folder int, base string, listed []sighting) {
+	for i, seen := range listed {
+		found, regular, err := stampOf(folder, seen.path)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			found.Size, regular = 1, true // opening it fails too, which refuses it alone
+		}
+		if listed[i] = (sighting{}); regular {
+			listed[i] = sighting{path.Join(base, seen.path), found}
+		}
+	}
 }
 
 func (f folder) stat(_ context.Context, path string) (stamp, error) {
-	s, _, err := stampOf(f.locate(path))
+	s, _, err := stampOf(unix.AT_FDCWD, f.locate(path))
 	return s, err
 }
 

@@ -2,13 +2,17 @@ package files
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"math/rand"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/quick"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/format"
@@ -161,5 +165,32 @@ func TestAStoreThatBreaksDownRefusesNoFileAndEndsNone(t *testing.T) {
 	}
 	if store.breakAfter = 0; following(t, store, out)() != "first 50000" {
 		t.Fatal(out.story)
+	}
+}
+
+func TestAPositionIsLoadedAsItWasStored(t *testing.T) {
+	random := rand.New(rand.NewSource(1))
+	var fill func(reflect.Value)
+	fill = func(value reflect.Value) {
+		for _, field := range value.Fields() {
+			if field.Kind() == reflect.Struct {
+				fill(field)
+			} else if field.CanSet() {
+				some, _ := quick.Value(field.Type(), random)
+				field.Set(some)
+			}
+		}
+	}
+	for range 20 {
+		var stored, loaded file
+		fill(reflect.ValueOf(&stored).Elem())
+		stored.Values += "&"
+		position := offsets.NewPosition("t", "1", "a.csv", stored)
+		if err := loaded.load(position); err != nil || loaded != stored {
+			t.Fatalf("%s gave %+v, %v", position.Value, loaded, err)
+		}
+	}
+	if err := new(file).load(offsets.Position{Value: []byte(`{"sum":1}`)}); !errors.Is(err, offsets.ErrCorrupt) {
+		t.Error(err)
 	}
 }

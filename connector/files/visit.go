@@ -65,13 +65,17 @@ func (v *visit) examineNew() error {
 		return v.read(connector.First, nil)
 	}
 	whole, suspect, err := v.identify(v.sighting, v.final)
-	switch _, known := v.whole[whole.id()]; {
+	switch original, known := v.contents().whole[whole.id()]; {
 	case err != nil:
 		return v.unreadable(err)
 	case known && v.file.Copy && v.file.id() == whole.id():
 		return v.out.Advance(v.change(v.file, v.stamped(*v.file))...)
 	case known:
-		return v.skip(file{rank: v.file.rank, path: v.path, content: whole, Done: true, Copy: true}, connector.Repeat)
+		outcome := connector.Repeat
+		if original != nil && original.Keys == 0 { // one empty day is like another
+			outcome = connector.Partial
+		}
+		return v.skip(file{rank: v.file.rank, path: v.path, content: whole, Done: true, Copy: true}, outcome)
 	case suspect && !v.final: // half a copy of an old file would undo newer ones
 		return format.ErrUnfinished
 	}

@@ -63,6 +63,28 @@ func Whole(text []byte) ([]byte, error) {
 	return text[start:end], err
 }
 
+// Members validates an object, and passes on each member with its name still escaped.
+func Members(text []byte, each func(name, value []byte) error) (err error) {
+	if len(text) == 0 || text[0] != '{' {
+		return ErrSyntax
+	}
+	for at, closer, more := Open(text, 0); more; {
+		var name []byte
+		if name, at, err = Name(text, at); err != nil {
+			return err
+		}
+		start := Space(text, at)
+		if at, err = Value(text, start, 1); err == nil {
+			err = each(name, text[start:at])
+		}
+		if err != nil {
+			return err
+		}
+		at, more, err = Next(text, at, closer)
+	}
+	return err
+}
+
 // Child finds a member of a valid object by its name, or an item of a valid array by its index. It is nil if there is none.
 func Child(text []byte, step string) []byte {
 	if text[0]|0x20 != '{' {
