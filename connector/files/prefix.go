@@ -65,6 +65,8 @@ func (p prefix) stat(ctx context.Context, path string) (stamp, error) {
 	return objectStamp(info), nil
 }
 
+func (prefix) glance([]string) []stamp { return nil }
+
 func (p prefix) open(ctx context.Context, seen sighting, from int64) (stored, error) {
 	var options minio.GetObjectOptions
 	if from > 0 {

@@ -117,12 +117,6 @@ func (s *source) Describe(context.Context) ([]connector.Task, error) {
 // maxWaits is how often a single run waits for files that are being written, before it leaves them to the next.
 const maxWaits = 3
 
-// Between two looks lies this many times as long as the last one took, up to a limit.
-const (
-	restPerLook = 200
-	longestRest = 2 * time.Minute
-)
-
 func (s *source) follow(ctx context.Context, st *stream, positions []offsets.Position, out connector.Output) (*follower, error) {
 	known, err := loadCatalog(st.Name, positions)
 	return &follower{
@@ -138,16 +132,14 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 		return err
 	}
 	var waiting map[string]bool
+	pace := pacer{follower: f, every: s.Every}
 	for round := 0; ; round++ {
-		started := time.Now()
-		listed, err := f.list()
+		listed, err := pace.look()
 		if errors.Is(err, errNoFolder) && len(request.Positions)+round > 0 && request.Follow { // it was there, so it may be a mount that comes back
 			return fmt.Errorf("%w %s", errNoFolder, s.store)
 		} else if err != nil {
 			return err
 		}
-		// A large folder is looked at less often, so that doing so takes little of the machine.
-		pause := max(s.Every, min(restPerLook*time.Since(started), longestRest))
 		if round == 0 && len(listed) == 0 && len(request.Positions) == 0 {
 			out.Warn(f.Name, fmt.Sprintf("no file matches %s in %s", f.glob.pattern, s.store))
 		}
@@ -155,6 +147,7 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 		if waiting, settled, err = f.scan(listed, waiting); err != nil {
 			return err
 		}
+		pause := pace.pause()
 		switch {
 		case request.Follow && len(waiting) > 0:
 			waiting, pause = nil, min(pause, max(s.Every, time.Until(settled)))
@@ -171,10 +164,8 @@ func (s *source) Read(ctx context.Context, request connector.Request, out connec
 		default:
 			pause = time.Until(settled)
 		}
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(pause):
+		if err := pace.rest(pause, request.Follow); err != nil {
+			return err
 		}
 	}
 }

@@ -24,6 +24,8 @@ type store interface {
 	// list finds the files below base that match a pattern and are no scratch.
 	list(ctx context.Context, base, pattern string) ([]sighting, error)
 	stat(ctx context.Context, path string) (stamp, error)
+	// glance stamps some files or folders, if that costs next to nothing.
+	glance(paths []string) []stamp
 	open(ctx context.Context, seen sighting, from int64) (stored, error)
 }
 
@@ -88,6 +90,14 @@ func stampAll(folder int, base string, listed []sighting) {
 func (f folder) stat(_ context.Context, path string) (stamp, error) {
 	s, _, err := stampOf(unix.AT_FDCWD, f.locate(path))
 	return s, err
+}
+
+func (f folder) glance(paths []string) []stamp {
+	stamps := make([]stamp, len(paths))
+	for i, path := range paths {
+		stamps[i], _, _ = stampOf(unix.AT_FDCWD, f.locate(path)) // one that is missing has the zero stamp
+	}
+	return stamps
 }
 
 func (f folder) open(_ context.Context, seen sighting, from int64) (stored, error) {

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"testing/iotest"
 	"testing/quick"
+	"time"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/format"
@@ -193,4 +194,19 @@ func TestAPositionIsLoadedAsItWasStored(t *testing.T) {
 	if err := new(file).load(offsets.Position{Value: []byte(`{"sum":1}`)}); !errors.Is(err, offsets.ErrCorrupt) {
 		t.Error(err)
 	}
+}
+
+func TestANewFileEndsALongRest(t *testing.T) {
+	store := folder(t.TempDir())
+	testkit.Must(t, os.Mkdir(store.locate("day=1"), 0o700))
+	testkit.Must(t, os.Chtimes(store.locate("day=1"), time.Time{}, time.Unix(1, 0)))
+	known, _ := loadCatalog("t", nil)
+	known.add("day=1/a.csv")
+	st := &stream{glob: &glob{base: ".", pattern: "*/*", rules: &schema.Rules{}}}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	p := pacer{follower: &follower{ctx: ctx, stream: st, catalog: known, store: store}, every: time.Millisecond}
+	_, err := p.look()
+	testkit.Must(t, errors.Join(err, os.WriteFile(store.locate("day=1/b.csv"), nil, 0o600)))
+	testkit.Must(t, p.rest(time.Hour, true))
 }

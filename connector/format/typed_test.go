@@ -186,6 +186,7 @@ func TestValuesAreConvertedExactlyOrNamed(t *testing.T) {
 		{"int96.parquet", "", []string{"id long", "when date?"}, []string{`!has no column "when" (it has id, at)`}},
 		{"null.avro", "", []string{"id long", "town string? customer.town"}, []string{`!has no column "customer.town"`}},
 		{"book.xlsx", "", sheetColumns, book},
+		{"respelt.xlsx", "", sheetColumns, book},
 		{"mac.xlsx", "", sheetColumns, book},
 		{"twice.xlsx", "more", sheetColumns, book},
 		{"twice.xlsx", "", sheetColumns, []string{"!has the stream's columns on several sheets: Orders, More"}},

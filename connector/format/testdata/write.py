@@ -6,6 +6,7 @@ Beside a file whose rows are generated, NAME.want holds them as Pawl should spel
 import base64
 import json
 import random
+import re
 import uuid
 import zipfile
 from datetime import UTC, date, datetime, time, timedelta
@@ -180,6 +181,8 @@ def excel() -> None:
     with zipfile.ZipFile("book.xlsx") as book:
         for name, compression, change in [
             ("seed.xlsx", zipfile.ZIP_STORED, lambda xml: xml),
+            ("respelt.xlsx", zipfile.ZIP_DEFLATED, lambda xml: re.sub(rb"<(/?)(row|c|v)\b", rb"\r\n<!-- <c> --><\1x:\2", xml.replace(b"2134<", b"<![CDATA[21]]>&#x33;&#52;<"))
+             .replace(b"\r\n<!-- <c> --></x:v", b"</x:v").replace(b' t="', b" cm='1>' t = \"")),
             ("cut.xlsx", zipfile.ZIP_DEFLATED, lambda xml: xml[: xml.rindex(b"<row")]),
             ("long.xlsx", zipfile.ZIP_DEFLATED, lambda xml: xml.replace(b"<v>2134", b"<v>" + b"1" * 17 * 2**20)),
             ("bomb.xlsx", zipfile.ZIP_DEFLATED, lambda xml: xml + b" " * 200 * 2**20),

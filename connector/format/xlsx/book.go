@@ -20,7 +20,7 @@ const Magic = "PK\x03\x04"
 
 // The limits of a workbook.
 const (
-	maxPart    = 32 << 20  // of the list of sheets, and of the styles
+	maxPart    = 16 << 20  // of the list of sheets, and of the styles
 	maxStrings = 192 << 20 // of all the text that cells share
 )
 
@@ -125,22 +125,25 @@ func (b *Book) links(from string) (map[string]string, error) {
 	return links, err
 }
 
-func (b *Book) open(name string) (*scanner, error) {
+// open gives a part, which holds nothing that needs closing.
+func (b *Book) open(name string) (io.Reader, error) {
 	part := b.parts[strings.ToLower(name)]
 	if part == nil {
 		return nil, fmt.Errorf("it lacks its part %q", name)
 	}
-	content, err := part.Open() // it holds nothing that needs closing
-	return newScanner(content), err
+	return part.Open()
 }
 
 func (b *Book) decode(name string, into any) error {
-	s, err := b.open(name)
+	content, err := b.open(name)
 	if err != nil {
 		return err
 	}
-	s.room.N = maxPart
-	return s.explain(s.Decode(into))
+	room := &io.LimitedReader{R: content, N: maxPart}
+	if err = xml.NewDecoder(room).Decode(into); err != nil && room.N == 0 {
+		return fmt.Errorf("its part %q is longer than the %d MiB that Pawl reads", name, maxPart>>20)
+	}
+	return err
 }
 
 func (b *Book) loadStyles(name string) error {
@@ -165,10 +168,9 @@ func (b *Book) loadStyles(name string) error {
 }
 
 func (b *Book) loadStrings(name string) error {
-	s, err := b.open(name)
-	for err == nil {
-		var element xml.StartElement
-		if element, err = s.start(); err == nil && element.Name.Local == "si" {
+	content, err := b.open(name)
+	for s := newScanner(content); err == nil; {
+		if _, err = s.inside(0); err == nil && string(s.name()) == "si" {
 			s.renew()
 			b.shared, err = s.appendRich(b.shared)
 			if b.ends = append(b.ends, uint32(len(b.shared))); len(b.shared)+4*len(b.ends) > maxStrings {

@@ -1,12 +1,9 @@
 package xlsx
 
 import (
-	"cmp"
-	"encoding/xml"
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 )
 
 // maxColumns is Excel's own limit.
@@ -25,49 +22,49 @@ type Rows struct {
 
 // Rows starts before a sheet's first row.
 func (b *Book) Rows(sheet Sheet) (*Rows, error) {
-	s, err := b.open(sheet.part)
-	return &Rows{scanner: s, book: b}, err
+	content, err := b.open(sheet.part)
+	return &Rows{scanner: newScanner(content), book: b}, err
 }
 
 // Next tells whether there was another row. It reads the sheet to its end, and so to its checksum.
 func (r *Rows) Next() (bool, error) {
 	for {
 		r.renew()
-		element, err := r.start()
+		_, err := r.inside(0)
 		switch {
 		case errors.Is(err, io.EOF):
 			return false, nil
 		case err != nil:
 			return false, err
-		case element.Name.Local == "row":
-			number, _ := strconv.ParseInt(cmp.Or(attribute(element, "r"), "0"), 10, 32)
-			r.Number = max(r.Number+1, number)
+		case string(r.name()) == "row":
+			r.Number = max(r.Number+1, int64(count(r.attribute('r'))))
 			err := r.row()
 			return err == nil, err
 		}
 	}
 }
 
-func attribute(element xml.StartElement, name string) string {
-	for _, a := range element.Attr {
-		if a.Name.Local == name {
-			return a.Value
+// count reads a number that is not negative, or returns -1.
+func count(digits []byte) (n int) {
+	for _, digit := range digits {
+		if n = 10*n + int(digit-'0'); digit-'0' > 9 || n > 1<<30 {
+			return -1
 		}
 	}
-	return ""
+	return n
 }
 
 func (r *Rows) row() error {
 	r.Cells, r.text = r.Cells[:0], r.text[:0]
 	for depth, column := r.depth, 0; ; {
-		element, found, err := r.inside(depth)
+		found, err := r.inside(depth)
 		if !found {
 			return err
-		} else if element.Name.Local != "c" {
+		} else if string(r.name()) != "c" {
 			continue
 		}
-		cell, err := r.cell(element)
-		switch column = max(column+1, columnOf(attribute(element, "r"))); {
+		column = max(column+1, columnOf(r.attribute('r')))
+		switch cell, err := r.cell(); {
 		case err != nil:
 			return err
 		case column > maxColumns:
@@ -79,40 +76,44 @@ func (r *Rows) row() error {
 }
 
 // columnOf reads the letters of a reference such as AB12, counting from 1.
-func columnOf(reference string) (column int) {
+func columnOf(reference []byte) (column int) {
 	for i := 0; i < len(reference) && reference[i]-'A' < 26 && column <= maxColumns; i++ {
 		column = 26*column + int(reference[i]-'A') + 1
 	}
 	return column
 }
 
-func (r *Rows) cell(element xml.StartElement) (Cell, error) {
+func (r *Rows) cell() (Cell, error) {
+	var room [len("inlineStr")]byte
+	kind, styled := string(room[:copy(room[:], r.attribute('t'))]), count(r.attribute('s'))
 	start, formula := len(r.text), false
 	for depth := r.depth; ; {
-		inner, found, err := r.inside(depth)
-		switch inner.Name.Local {
-		case "v":
+		found, err := r.inside(depth)
+		if !found && err == nil {
+			break
+		}
+		switch name := r.name(); {
+		case err != nil:
+		case string(name) == "v":
 			r.text, err = r.appendText(r.text)
-		case "is":
+		case string(name) == "is":
 			r.text, err = r.appendRich(r.text)
-		case "f":
+		case string(name) == "f":
 			formula = true
 		}
 		if err != nil {
 			return Cell{}, err
-		} else if !found {
-			break
 		}
 	}
 	cell := Cell{Text: r.text[start:]}
-	switch kind := attribute(element, "t"); {
+	switch {
 	case len(cell.Text) == 0:
 		if formula && kind != "str" {
 			cell.kind = uncalculated
 		}
 	case kind == "s":
-		index, err := strconv.Atoi(string(cell.Text))
-		if err != nil || index < 0 || index >= len(r.book.ends) {
+		index := count(cell.Text)
+		if index < 0 || index >= len(r.book.ends) {
 			return cell, fmt.Errorf("row %d refers to text that it lacks", r.Number)
 		}
 		if cell.Text = r.book.shared[:r.book.ends[index]]; index > 0 {
@@ -124,8 +125,8 @@ func (r *Rows) cell(element xml.StartElement) (Cell, error) {
 		cell.kind = failure
 	case kind == "" || kind == "n":
 		cell.kind, cell.from1904 = number, r.book.from1904
-		if index, _ := strconv.Atoi(cmp.Or(attribute(element, "s"), "0")); index >= 0 && index < len(r.book.styles) {
-			cell.style = r.book.styles[index]
+		if styled >= 0 && styled < len(r.book.styles) {
+			cell.style = r.book.styles[styled]
 		}
 	}
 	return cell, nil

@@ -3,129 +3,138 @@ package xlsx
 import (
 	"bufio"
 	"bytes"
-	"encoding/xml"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/pawl/pawl/schema"
 )
 
-var errLong = fmt.Errorf("a row or a list in it is longer than the %d MiB that Pawl reads", schema.MaxRow>>20)
+var (
+	errLong   = fmt.Errorf("a row of it is longer than the %d MiB that Pawl reads", schema.MaxRow>>20)
+	errCutOff = errors.New("a part of it is cut off")
+)
 
-// scanner reads the XML of one part, of which a row, or a shared string, may take up only so much.
+// scanner reads the XML of a sheet or of the shared strings, on which encoding/xml would spend most
+// of a workbook's time. A row, or a shared string, may take up only so much of it.
 type scanner struct {
-	*xml.Decoder
-	room  io.LimitedReader
-	depth int
+	pieces *bufio.Scanner
+	room   int
+	depth  int
+	text   []byte // before the tag
+	tag    []byte // between its brackets
+	empty  bool   // it closes itself
 }
 
 func newScanner(content io.Reader) *scanner {
-	s := &scanner{room: io.LimitedReader{R: content}}
-	s.Decoder = xml.NewDecoder(bufio.NewReaderSize(&s.room, 32<<10))
-	s.renew()
+	s := &scanner{pieces: bufio.NewScanner(content), room: schema.MaxRow}
+	s.pieces.Buffer(make([]byte, 64<<10), schema.MaxRow)
+	s.pieces.Split(s.split)
 	return s
 }
 
-func (s *scanner) renew() { s.room.N = schema.MaxRow }
+func (s *scanner) renew() { s.room = schema.MaxRow }
 
-func (s *scanner) explain(err error) error {
+const cdata = "![CDATA["
+
+// split takes text and the tag after it.
+func (s *scanner) split(data []byte, _ bool) (int, []byte, error) {
+	start := bytes.IndexByte(data, '<')
+	if start < 0 {
+		return 0, nil, nil
+	}
+	rest, end := data[start+1:], -1
 	switch {
-	case err != nil && s.room.N <= 0:
-		return errLong
-	case errors.Is(err, io.EOF) && s.depth > 0:
-		return errors.New("a part of it is cut off")
+	case bytes.HasPrefix(rest, []byte(cdata)):
+		end = after(rest, "]]>")
+	case bytes.HasPrefix(rest, []byte("!--")):
+		end = after(rest, "-->")
+	default:
+		for at, quote := 0, byte(0); at < len(rest) && end < 0; at++ {
+			switch char := rest[at]; {
+			case quote != 0:
+				if char == quote {
+					quote = 0
+				}
+			case char == '"' || char == '\'':
+				quote = char
+			case char == '>':
+				end = at + 1
+			}
+		}
 	}
-	return err
+	if end < 0 {
+		return 0, nil, nil
+	}
+	s.text, s.tag = data[:start], rest[:end-1]
+	return start + 1 + end, data[:start+1+end], nil
 }
 
-func (s *scanner) token() (xml.Token, error) {
-	token, err := s.RawToken()
-	switch token.(type) {
-	case xml.StartElement:
-		s.depth++
-	case xml.EndElement:
+func after(text []byte, closer string) int {
+	if at := bytes.Index(text, []byte(closer)); at >= 0 {
+		return at + len(closer)
+	}
+	return -1
+}
+
+// step reads the next tag, and tells whether it starts an element.
+func (s *scanner) step() (starts bool, err error) {
+	if s.empty {
+		s.text, s.tag, s.empty, s.depth = nil, nil, false, s.depth-1
+		return false, nil
+	}
+	switch more := s.pieces.Scan(); {
+	case errors.Is(s.pieces.Err(), bufio.ErrTooLong) || s.room < 0:
+		return false, errLong
+	case !more && s.depth > 0:
+		return false, cmp.Or(s.pieces.Err(), errCutOff)
+	case !more:
+		return false, cmp.Or(s.pieces.Err(), io.EOF)
+	}
+	switch s.room -= len(s.pieces.Bytes()); {
+	case len(s.tag) == 0 || s.tag[0] == '!' || s.tag[0] == '?':
+		return false, nil
+	case s.tag[0] == '/':
 		s.depth--
+		return false, nil
 	}
-	return token, s.explain(err)
+	s.depth, s.empty = s.depth+1, s.tag[len(s.tag)-1] == '/'
+	return true, nil
 }
 
-// start finds the next element, at any depth.
-func (s *scanner) start() (xml.StartElement, error) {
-	for {
-		token, err := s.token()
-		if element, ok := token.(xml.StartElement); ok || err != nil {
-			return element, err
+// name is the element's, without a prefix.
+func (s *scanner) name() []byte {
+	start := 0
+	for at, char := range s.tag {
+		if char == ':' {
+			start = at + 1
+		} else if char <= ' ' || char == '/' {
+			return s.tag[start:at]
+		}
+	}
+	return s.tag[start:]
+}
+
+// attribute finds one of the element's whose name is a single letter.
+func (s *scanner) attribute(letter byte) []byte {
+	for rest := s.tag; ; {
+		name, value, found := bytes.Cut(rest, []byte{'='})
+		if name, value = bytes.TrimSpace(name), bytes.TrimSpace(value); !found || len(value) == 0 {
+			return nil
+		}
+		value, rest, _ = bytes.Cut(value[1:], value[:1])
+		if size := len(name); size > 0 && name[size-1] == letter && (size == 1 || name[size-2] <= ' ') {
+			return value
 		}
 	}
 }
 
 // inside finds the next element inside the one that opened this depth. It is not found once that has ended.
-func (s *scanner) inside(depth int) (element xml.StartElement, found bool, err error) {
-	for s.depth >= depth && !found && err == nil {
-		var token xml.Token
-		token, err = s.token()
-		element, found = token.(xml.StartElement)
+// At depth 0 the error is then io.EOF.
+func (s *scanner) inside(depth int) (found bool, err error) {
+	for (s.depth >= depth || depth == 0) && !found && err == nil {
+		found, err = s.step()
 	}
-	return element, found, err
-}
-
-// appendText appends the text of the element that has just started.
-func (s *scanner) appendText(dst []byte) (_ []byte, err error) {
-	start := len(dst)
-	for depth := s.depth; s.depth >= depth && err == nil; {
-		var token xml.Token
-		token, err = s.token()
-		text, _ := token.(xml.CharData)
-		dst = append(dst, text...)
-	}
-	return unescape(dst, start), err
-}
-
-// appendRich appends the runs of a string, without the hints on how to pronounce it.
-func (s *scanner) appendRich(dst []byte) ([]byte, error) {
-	for depth := s.depth; ; {
-		element, found, err := s.inside(depth)
-		switch {
-		case !found:
-			return dst, err
-		case element.Name.Local == "t":
-			dst, err = s.appendText(dst)
-		case element.Name.Local == "rPh":
-			_, err = s.appendText(dst)
-		}
-		if err != nil {
-			return dst, err
-		}
-	}
-}
-
-// unescape turns each _x000D_ in text[start:] into its character.
-func unescape(text []byte, start int) []byte {
-	code := func(rest []byte) rune {
-		if len(rest) >= 7 && rest[0] == '_' && rest[1] == 'x' && rest[6] == '_' {
-			if n, err := strconv.ParseUint(string(rest[2:6]), 16, 16); err == nil {
-				return rune(n)
-			}
-		}
-		return -1
-	}
-	rest := text[start:]
-	if !bytes.Contains(rest, []byte("_x")) {
-		return text
-	}
-	for text = text[:start]; len(rest) > 0; {
-		switch char := code(rest); {
-		case char < 0:
-			text, rest = append(text, rest[0]), rest[1:]
-		case utf16.IsSurrogate(char) && code(rest[7:]) >= 0:
-			text, rest = utf8.AppendRune(text, utf16.DecodeRune(char, code(rest[7:]))), rest[14:]
-		default:
-			text, rest = utf8.AppendRune(text, char), rest[7:]
-		}
-	}
-	return text
+	return found, err
 }
