@@ -58,7 +58,7 @@ func (p Policy) Run(ctx context.Context, attempt func() error) error {
 		if err == nil || !transient(ctx, err) {
 			return err
 		}
-		if now := p.Tally.Moved(); failures == 0 || now != progress || p.Patience == 0 && time.Since(started) > time.Minute {
+		if now := p.Tally.MovedBy(p.Work); failures == 0 || now != progress || p.Patience == 0 && time.Since(started) > time.Minute {
 			failingSince, failures, progress = time.Now(), 0, now
 		}
 		if gaveUp = p.Patience > 0 && time.Since(failingSince) >= p.Patience; !gaveUp && failures%8 == 0 {
