@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"os"
 	"os/exec"
@@ -72,6 +73,9 @@ func TestDocsRun(t *testing.T) {
 			put(t, folder, "examples/shop/pawl.yaml", shopsName.ReplaceAllString(string(shop), "${1}"+name))
 			testkit.Must(t, os.CopyFS(folder, os.DirFS(folder+"/examples/shop")))
 			env := append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH"), "POSTGRES="+testkit.NewDatabase(t, "postgres").Address, "PAWL_CACHE="+folder+"/.cache", "TMPDIR="+folder)
+			if strings.Contains(page, "go run ./examples/demoapi &") {
+				env = append(env, "DEMO_API="+serveDemo(t, folder))
+			}
 			for _, line := range append([]string{"pawl run --once"}, lines...) {
 				line = strings.NewReplacer("127.0.0.1:9464", unusedAddress(t), "0.0.0.0:9464", unusedAddress(t), ":9464", unusedAddress(t)).Replace(line)
 				if assignment, exports := strings.CutPrefix(line, "export "); exports {
@@ -82,6 +86,20 @@ func TestDocsRun(t *testing.T) {
 			}
 		})
 	}
+}
+
+// serveDemo starts the examples' API on a port of its own, and returns its URL.
+func serveDemo(t *testing.T, folder string) string {
+	inFolder(t, "../..", "go", "build", "-o", folder+"/demoapi", "./examples/demoapi")
+	api := exec.CommandContext(t.Context(), folder+"/demoapi", "-listen", "127.0.0.1:0")
+	output, err := api.StdoutPipe()
+	testkit.Must(t, err)
+	testkit.Must(t, api.Start())
+	t.Cleanup(func() { _ = api.Wait() }) // the context has killed it
+	var address string
+	_, err = fmt.Fscanf(output, "serving %s", &address)
+	testkit.Must(t, err)
+	return address
 }
 
 // runLine interrupts a command that would go on for ever. Done, with or without something to look at, passes.
@@ -97,6 +115,9 @@ func runLine(t *testing.T, folder string, env []string, line string) {
 	process.Dir, process.Env, process.WaitDelay = folder, env, time.Minute
 	process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
 	output, err := process.CombinedOutput()
+	if bytes.Contains(output, []byte("no incident is open")) { // the example is healthy, and the command was understood
+		return
+	}
 	if exit, failed := errors.AsType[*exec.ExitError](err); failed && exit.ExitCode() != 3 && (!interrupted || exit.Exited()) {
 		t.Fatalf("%s: %v\n%s", line, err, output)
 	}
