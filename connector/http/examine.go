@@ -48,9 +48,10 @@ func (r *reading) sample(ctx context.Context) error {
 		return err
 	}
 	q := query{id: ids[0]}
-	if r.advance == byDays {
+	switch r.advance {
+	case byDays:
 		q.Days = span{r.lastDay() - max(r.window, 1) + 1, r.lastDay()}
-	} else if r.advance == byNumber {
+	case byNumber:
 		q.After = cmp.Or(r.start, "0")
 	}
 	timed, cancel := context.WithTimeoutCause(ctx, 2*r.client.Timeout, failf(throttled, "the API keeps Pawl waiting").hint("Check its quota, or try again later."))

@@ -240,9 +240,10 @@ func (r *reading) name(q query) string {
 	if q.id != "" {
 		parts = append(parts, q.id)
 	}
-	if r.advance == byDays {
+	switch r.advance {
+	case byDays:
 		parts = append(parts, q.Days.String())
-	} else if r.advance == byNumber {
+	case byNumber:
 		parts = append(parts, "after "+q.After)
 	}
 	return cmp.Or(strings.Join(parts, ", "), "the response")

@@ -204,3 +204,19 @@ func TestNumberAsCursor(t *testing.T) {
 		}
 	})
 }
+
+func TestRowThatMovesToALaterWindowEndsNew(t *testing.T) {
+	api := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("to") < "2000" { // it was read just before the row changed, and is slow to arrive
+			time.Sleep(time.Second)
+			fmt.Fprint(w, `[{"id": 1, "at": "1999-12-25T10:00:00Z"}]`)
+		} else {
+			fmt.Fprint(w, `[{"id": 1, "at": "2000-01-01T00:00:00Z"}]`)
+		}
+	})
+	simulate(t, api, "", `from: "/?from={from}&to={to}", start: 1999-12-24, window: 7d, cursor: at, key: [id], columns: {id: long, at: timestamp}`, func(s *simulation) {
+		if s.once(); !strings.Contains(s.rows["id=1"], "2000-01-01") || s.positions[offsets.MainKey].Watermark != "2000-01-01T00:00:00.000000Z" {
+			t.Errorf("the rows are %v, and the watermark is %s", s.rows, s.positions[offsets.MainKey].Watermark)
+		}
+	})
+}

@@ -97,8 +97,7 @@ func send(w http.ResponseWriter, text []byte, lie string) {
 	_, _ = w.Write(text)
 }
 
-// Items is how many rows /items has, and PageSize how many a page.
-const Items, PageSize = 25, 10
+const itemCount, pageSize = 25, 10
 
 type item struct {
 	ID   int    `json:"id"`
@@ -106,11 +105,11 @@ type item struct {
 }
 
 // pageOf counts from 1. Under offset it is the page that the offset is nearest to.
-func pageOf(r *http.Request) int { return (offsetOf(r)+PageSize/2)/PageSize + 1 }
+func pageOf(r *http.Request) int { return (offsetOf(r)+pageSize/2)/pageSize + 1 }
 
 func offsetOf(r *http.Request) int {
 	if page, err := strconv.Atoi(r.FormValue("page")); err == nil {
-		return (page - 1) * PageSize
+		return (page - 1) * pageSize
 	}
 	offset, _ := strconv.Atoi(cmp.Or(r.FormValue("offset"), strings.TrimPrefix(r.FormValue("cursor"), "a b&")))
 	return offset
@@ -135,21 +134,21 @@ func (a *API) items(w http.ResponseWriter, r *http.Request, lie string) {
 		offset = 0
 	}
 	reply := answer[item]{Data: []item{}}
-	for n := offset; n < min(offset+PageSize, Items) && lie != "empty" && (lie != "short" || n < offset+3); n++ {
+	for n := offset; n < min(offset+pageSize, itemCount) && lie != "empty" && (lie != "short" || n < offset+3); n++ {
 		reply.Data = append(reply.Data, item{n + 1, fmt.Sprint("item ", n+1)})
 	}
 	if strings.HasSuffix(id, "total") {
-		reply.Total = new(Items)
+		reply.Total = new(itemCount)
 	}
-	next := "/items/" + url.PathEscape(id) + "?offset=" + fmt.Sprint(offset+PageSize)
+	next := "/items/" + url.PathEscape(id) + "?offset=" + fmt.Sprint(offset+pageSize)
 	switch style, _, _ := strings.Cut(id, "-"); {
-	case offset+PageSize >= Items || lie == "empty":
+	case offset+pageSize >= itemCount || lie == "empty":
 	case style == "link":
 		w.Header().Set("Link", `</first>; rel="first"; title="a, rel=next", <`+next+`>; rel="next"`)
 	case style == "next":
 		reply.Next = a.URL + next
 	case style == "token":
-		reply.Next = fmt.Sprint("a b&", offset+PageSize)
+		reply.Next = fmt.Sprint("a b&", offset+pageSize)
 	}
 	text, _ := json.Marshal(reply)
 	send(w, text, lie)
