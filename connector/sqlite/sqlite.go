@@ -46,8 +46,10 @@ func newSink(config connector.Config, _ []connector.Entry) (connector.Sink, erro
 	return sqlsink.New(d), nil
 }
 
-// The write-ahead log lets others read meanwhile, and only FULL makes its commits durable.
-const pragmas = "_pragma=busy_timeout(5000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_pragma=foreign_keys(on)&_pragma=cache_size(-32768)"
+// The write-ahead log lets others read meanwhile, and only FULL makes its commits durable. With automatic
+// indexes, the planner may index the stage and scan the table.
+const pragmas = "_pragma=busy_timeout(5000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)&_pragma=foreign_keys(on)&_pragma=cache_size(-32768)" +
+	"&_pragma=temp.cache_size(-32768)&_pragma=automatic_index(off)"
 
 func (d *dialect) open(purpose sqlsink.Purpose) (db *sql.DB, temporary bool, err error) {
 	d.mu.Lock()
