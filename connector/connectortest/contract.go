@@ -52,7 +52,8 @@ func (c *contract) write(w connector.Write, failure error, batches ...[]record) 
 		w.To[i].Next = max(w.To[i].Next, 0)
 	}
 	for _, r := range slices.Concat(batches...) {
-		w.To[r.partition].Next = max(w.To[r.partition].Next, r.offset+1)
+		to := &w.To[slices.IndexFunc(w.To, func(c offsets.Checkpoint) bool { return c.Partition == r.partition })]
+		to.Next = max(to.Next, r.offset+1)
 	}
 	if w.BeforeCommit == nil {
 		w.BeforeCommit = func(refused []connector.Refusal, _ int64) error {

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/testkit"
 	"github.com/pawl/pawl/schema"
@@ -58,6 +60,35 @@ func tombstoneKeepsItsKeyDeleted(_ *testing.T, s *sinkTest) {
 	c.expect(c.modelOf(first, tombstone), "after a replay")
 	c.must(connector.Write{}, []record{newer})
 	c.expect(c.modelOf(first, tombstone, newer), "after a newer record")
+}
+
+// twoProcessesShareAKey has each write its own partition, at the same time, with the newer rows in turn.
+func twoProcessesShareAKey(t *testing.T, s *sinkTest) {
+	const keys, rounds = 300, 4
+	processes := [partitions]*contract{s.claim(), s.claim()}
+	for partition, c := range processes {
+		var err error
+		c.checkpoints, err = c.sink.Claim(t.Context(), c.table, []int32{int32(partition)})
+		testkit.Must(t, err)
+	}
+	for round := range rounds {
+		var group errgroup.Group
+		for partition, c := range processes {
+			version := 2*round + (round+partition)%2
+			records := upserts(int64(round*keys), Rows(1, keys, version))
+			for i := range records {
+				records[i].partition, records[i].version = int32(partition), int64(version)
+			}
+			group.Go(func() error {
+				_, err := c.write(connector.Write{}, nil, records)
+				return err
+			})
+		}
+		if testkit.Must(t, group.Wait()); len(processes[0].refused)+len(processes[1].refused) > 0 {
+			t.Fatal("rows were refused")
+		}
+		processes[0].expect(processes[0].modelOf(upserts(0, Rows(1, keys, 2*round+1))...), "after both wrote")
+	}
 }
 
 // rowsFromBeforeKeepTheirVersions has the table filled by something that left no marks.

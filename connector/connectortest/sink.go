@@ -20,7 +20,7 @@ type Destination struct {
 	Settings string
 	// Policies are those that the sink takes. None stands for a plain merge.
 	Policies []connector.Policy
-	// Guards says that it takes what others' topics need: a connector.Table that is Guarded, and Row.Unsent.
+	// Guards says that it takes a connector.Table that is Guarded.
 	Guards bool
 	// Inherits says that a table which keeps changes can go on from another topic.
 	Inherits bool
@@ -80,8 +80,9 @@ func Sink(t *testing.T, driver connector.Driver, newDestination func(*testing.T)
 			{"follows the model with scattered keys", guards, true, followsTheModel(true)},
 			{"an exact replay deletes in its way", true, false, exactDeletesInThePolicysWay},
 			{"a tombstone keeps its key deleted", guards, true, tombstoneKeepsItsKeyDeleted},
+			{"two processes share a key", guards && policy == Policies[0], true, twoProcessesShareAKey},
 			{"rows from before keep their versions", guards && policy == Policies[0], true, rowsFromBeforeKeepTheirVersions},
-			{"unsent values are kept", takes.Guards && policy.Mode != connector.Overwrite && policy.Deletes == connector.Hard, false, unsentValuesAreKept},
+			{"unsent values are kept", policy.Mode != connector.Overwrite && policy.Deletes == connector.Hard, false, unsentValuesAreKept},
 			{"a new topic adds only differences", takes.Inherits && policy.Mode.KeepsChanges(), false, newTopicAddsOnlyDifferences},
 			{"a gap in the topic moves no window", policy.Mode == connector.History, false, gapInTheTopicMovesNoWindow},
 		} {
