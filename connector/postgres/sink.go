@@ -139,6 +139,16 @@ func (d *dialect) Retype(table string, column schema.Column) string {
 	return fmt.Sprintf("alter table %s alter column %s type %s using %[2]s::%[3]s", table, sqlsink.Quote(column.Name), d.Declare(column))
 }
 
+func (d *dialect) Uncompress(stage string, columns []sqlsink.Binding) []string {
+	var changes []string
+	for _, column := range columns {
+		if column.Staged == "text" || column.Staged == "bytea" { // every stage has one
+			changes = append(changes, "alter "+column.Name+" set storage external")
+		}
+	}
+	return []string{"alter table " + stage + " " + strings.Join(changes, ", ")}
+}
+
 func (d *dialect) Index(kind, table, columns string) string {
 	return fmt.Sprintf("create %s on %s (%s)", kind, table, columns)
 }

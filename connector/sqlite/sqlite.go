@@ -213,6 +213,9 @@ func (d *dialect) Bind(column schema.Column, existing sqlsink.Column) (sqlsink.B
 	return b, nil
 }
 
+// Uncompress has nothing to do: SQLite compresses nothing.
+func (d *dialect) Uncompress(string, []sqlsink.Binding) []string { return nil }
+
 // Index makes up a name, since one that came from the table's would be taken if an earlier table had been renamed.
 func (d *dialect) Index(kind, table, columns string) string {
 	return fmt.Sprintf("create %s _pawl_%s on %s (%s)", kind, strings.ToLower(rand.Text()), table, columns)

@@ -106,7 +106,12 @@ func (m *merge) take(ctx context.Context, batch connector.Batch) error {
 		m.direct, m.refused = false, m.refused[:known] // the table has rows that the topic does not know of, or rules of its own
 	}
 	if m.batches++; m.batches == 1 {
-		if err := m.exec(ctx, m.stage.create); err != nil {
+		const large = 2 << 10 // bytes
+		statements := []string{m.stage.create}
+		if slices.ContainsFunc(batch, func(row connector.Row) bool { return len(row.Body) > large }) {
+			statements = append(statements, m.dialect.Uncompress(m.stage.name, m.bindings)...)
+		}
+		if err := m.exec(ctx, statements...); err != nil {
 			return err
 		}
 	}

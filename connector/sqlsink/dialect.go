@@ -41,6 +41,8 @@ type Dialect interface {
 	Moment(micros string) string
 	// Greatest is the greater of two numbers that are not NULL.
 	Greatest(a, b string) string
+	// Uncompress is the statements after which a stage keeps large values as they are.
+	Uncompress(stage string, columns []Binding) []string
 	// StageID is the column that finds a row of a stage, until that row is changed.
 	StageID() string
 	// RowID lists the columns that tell apart the rows of any table.
