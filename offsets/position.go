@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+
+	"github.com/pawl/pawl/schema/jsonscan"
 )
 
 // Position is one entry of how far a source was read. A later entry with the same
@@ -21,6 +23,27 @@ type Position struct {
 	// The engine fills in what the position is a position of, and checks it before each use.
 	Source  string `json:"source"`
 	TopicID string `json:"topic,omitempty"`
+}
+
+// set reads one member of a stored position.
+func (p *Position) set(name, value []byte) (err error) {
+	switch string(name) {
+	case "stream":
+		p.Stream, err = jsonscan.Text(value)
+	case "key":
+		p.Key, err = jsonscan.Text(value)
+	case "label":
+		p.Label, err = jsonscan.Text(value)
+	case "value":
+		p.Value = value[:len(value):len(value)]
+	case "watermark":
+		p.Watermark, err = jsonscan.Text(value)
+	case "source":
+		p.Source, err = jsonscan.Text(value)
+	case "topic":
+		p.TopicID, err = jsonscan.Text(value)
+	}
+	return err
 }
 
 // PositionFolder is where the state topic keeps a task's positions.

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strconv"
+
+	"github.com/pawl/pawl/schema/jsonscan"
 )
 
 // Format is the version of everything that this build stores.
@@ -48,7 +50,12 @@ func Unseal[T any](sealed []byte) (value T, err error) {
 	if want, err := strconv.ParseUint(string(sum), 16, 32); err != nil || uint32(want) != crc32.ChecksumIEEE(data) {
 		return value, ErrCorrupt
 	}
-	if err := json.Unmarshal(data, &value); err != nil {
+	if position, ok := any(&value).(*Position); ok { // a start may read one for each of countless files
+		err = jsonscan.Members(data, position.set)
+	} else {
+		err = json.Unmarshal(data, &value)
+	}
+	if err != nil {
 		return value, fmt.Errorf("%w: %w", ErrCorrupt, err)
 	}
 	return value, nil

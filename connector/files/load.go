@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 
@@ -19,25 +20,17 @@ func (f *file) load(position offsets.Position) error {
 }
 
 func (f *file) set(name, value []byte) (err error) {
-	text := func() string {
-		var room [64]byte
-		var inside []byte
-		if inside, err = nil, jsonscan.ErrSyntax; value[0] == '"' {
-			inside, err = jsonscan.Unescape(room[:0], value[1:len(value)-1])
-		}
-		return string(inside)
-	}
 	switch truth := value[0] == 't'; string(name) {
 	case "offset":
 		f.Offset, err = strconv.ParseInt(string(value), 10, 64)
 	case "lines":
 		f.Lines, err = strconv.ParseInt(string(value), 10, 64)
 	case "sum":
-		f.Sum = text()
+		f.Sum, err = jsonscan.Text(value)
 	case "head":
-		f.Head = text()
+		f.Head, err = jsonscan.Text(value)
 	case "values":
-		f.Values = text()
+		f.Values, err = jsonscan.Text(value)
 	case "done":
 		f.Done = truth
 	case "growing":
@@ -53,9 +46,9 @@ func (f *file) set(name, value []byte) (err error) {
 	case "reliable":
 		f.Reliable = truth
 	case "keys":
-		f.Keys, err = strconv.ParseUint(text(), 10, 64)
+		f.Keys, err = strconv.ParseUint(string(bytes.Trim(value, `"`)), 10, 64)
 	case "rejected_under":
-		f.RejectedUnder = text()
+		f.RejectedUnder, err = jsonscan.Text(value)
 	case "stamp":
 		err = jsonscan.Members(value, f.Stamp.set)
 	}

@@ -24,13 +24,17 @@ type pacer struct {
 	stamps       []stamp // of those, before the last look
 }
 
-func (p *pacer) look() ([]sighting, error) {
+// aim chooses what to glance at after the next look.
+func (p *pacer) aim() {
 	p.likely = append(p.likely[:0], p.glob.base)
 	if len(p.files) > 0 {
 		for at := p.files[len(p.files)-1].path; at != p.glob.base && at != path.Dir(at); at = path.Dir(at) {
 			p.likely = append(p.likely, at)
 		}
 	}
+}
+
+func (p *pacer) look() ([]sighting, error) {
 	p.stamps = p.store.glance(p.likely)
 	started := time.Now()
 	listed, err := p.list()
@@ -44,6 +48,7 @@ func (p *pacer) pause() time.Duration {
 
 // rest waits, and if it is alert ends early when something stirs.
 func (p *pacer) rest(pause time.Duration, alert bool) error {
+	defer p.aim()
 	over := time.After(pause)
 	for next := max(p.every, restOnceStirred*min(p.took, p.before)); ; next = max(p.every, p.took) {
 		select {

@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/zeebo/xxh3"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/bucket"
 	"github.com/pawl/pawl/connector/format"
-	"github.com/pawl/pawl/offsets"
 	"github.com/pawl/pawl/schema"
 )
 
@@ -117,24 +117,29 @@ func (s *source) Describe(context.Context) ([]connector.Task, error) {
 // maxWaits is how often a single run waits for files that are being written, before it leaves them to the next.
 const maxWaits = 3
 
-func (s *source) follow(ctx context.Context, st *stream, positions []offsets.Position, out connector.Output) (*follower, error) {
-	known, err := loadCatalog(st.Name, positions)
+// follow makes a follower that has no catalog yet.
+func (s *source) follow(ctx context.Context, st *stream, out connector.Output) *follower {
 	return &follower{
-		ctx: ctx, stream: st, store: s.store, settle: s.Settle, catalog: known, out: out,
+		ctx: ctx, stream: st, store: s.store, settle: s.Settle, out: out,
 		firstSeen: map[string]timedStamp{}, refused: map[string]stamp{}, unmarked: map[string]bool{}, bookmarks: map[uint32]*bookmark{},
-	}, err
+	}
 }
 
 func (s *source) Read(ctx context.Context, request connector.Request, out connector.Output) error {
 	at := slices.IndexFunc(s.streams, func(st *stream) bool { return st.Name == request.Task.Name })
-	f, err := s.follow(ctx, s.streams[at], request.Positions, out)
-	if err != nil {
+	f := s.follow(ctx, s.streams[at], out)
+	var loading errgroup.Group // beside the first look
+	loading.Go(func() (err error) {
+		f.catalog, err = loadCatalog(f.Name, request.Positions)
 		return err
-	}
+	})
 	var waiting map[string]bool
 	pace := pacer{follower: f, every: s.Every}
 	for round := 0; ; round++ {
 		listed, err := pace.look()
+		if damaged := loading.Wait(); damaged != nil {
+			return damaged
+		}
 		if errors.Is(err, errNoFolder) && len(request.Positions)+round > 0 && request.Follow { // it was there, so it may be a mount that comes back
 			return fmt.Errorf("%w %s", errNoFolder, s.store)
 		} else if err != nil {

@@ -101,7 +101,8 @@ func following(t *testing.T, store *metered, out *recorder) (look func() string)
 		positions = append(positions, position)
 	}
 	out.builder = rules.NewBuilder()
-	f, err := (&source{store: store}).follow(t.Context(), st, positions, out)
+	f := (&source{store: store}).follow(t.Context(), st, out)
+	f.catalog, err = loadCatalog("t", positions)
 	testkit.Must(t, err)
 	return func() string {
 		out.story, store.read = nil, 0
@@ -206,6 +207,7 @@ func TestANewFileEndsALongRest(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	p := pacer{follower: &follower{ctx: ctx, stream: st, catalog: known, store: store}, every: time.Millisecond}
+	p.aim()
 	_, err := p.look()
 	testkit.Must(t, errors.Join(err, os.WriteFile(store.locate("day=1/b.csv"), nil, 0o600)))
 	testkit.Must(t, p.rest(time.Hour, true))

@@ -115,7 +115,7 @@ func TestBadInputIsNamedAndTheRestFlows(t *testing.T) {
 		{"a.jsonl", "{\"id\":1\n[1]\n{\"id\":2} x\n{\"id\":3,\"id\":4}\n{\"id\":5}\n", format.Options{}, []string{"1:!the JSON is cut off", "2:!it is not a JSON object", "3:!not valid JSON", "4:!id: the object has this field twice", `5:{"id":5`}},
 		{"a.jsonl", `{"id":"x","ssn":"123"}`, format.Options{}, []string{`1:!id: "x" is not a number <{"id":"x"}>`}},
 		{"a.jsonl", `{"id":1,"x":` + strings.Repeat("[", 1e5) + "\n", format.Options{}, []string{"1:!the JSON is nested more than"}},
-		{"a.json", "[{\"id\":1},\n{\"id\":NaN},\n{\"id\":3}]", format.Options{}, []string{`1:{"id":1`, "2:!not valid JSON", `3:{"id":3`}},
+		{"a.json", "[{\"id\":1},\n{\"id\":NaN},\n{\"id\":3}]", format.Options{}, []string{`1:{"id":1`, "2:!not valid JSON, at character 7 of the row; JSON has no NaN", `3:{"id":3`}},
 		{"a.json", `[{"id":1},{"id":`, format.Options{}, []string{`1:{"id":1`, "!cannot be read past line 1: the JSON is cut off"}},
 		{"a.json", `[{"id":1}][{"id":2}]`, format.Options{}, []string{`1:{"id":1`, "!goes on after its array"}},
 		{"a.json", `{"n":[2],"data":{"rows":[{"id":1}]},"z":1}`, format.Options{}, []string{"!is one object"}},

@@ -203,7 +203,11 @@ func bracketed(text []byte) (int, error) {
 func (r *jsonReader) build(at int, err error) error {
 	if err != nil {
 		r.Builder.Reset()
-		r.Builder.Fail("", fmt.Sprintf("%v, at character %d of the row", err, at+1))
+		reason := fmt.Sprintf("%v, at character %d of the row", err, at+1)
+		if rest := r.record[min(at, len(r.record)):]; bytes.HasPrefix(rest, []byte("NaN")) || bytes.HasPrefix(rest, []byte("Infinity")) {
+			reason += "; JSON has no NaN or Infinity, so write null, or put it in quotes"
+		}
+		r.Builder.Fail("", reason)
 		return nil
 	}
 	r.objects.Build()

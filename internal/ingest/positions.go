@@ -15,20 +15,15 @@ import (
 
 // positions reads the task's positions, and unless they may be given up, refuses any that belongs to something else.
 func (o *output) positions(fresh bool) (positions []offsets.Position, err error) {
+	positions, cause := store.List[offsets.Position](o.env.State, offsets.PositionFolder(o.Task.Name))
 	var damaged []string
-	var cause error
-	for _, key := range o.env.State.Keys(offsets.PositionFolder(o.Task.Name)) {
-		p, _, err := store.Get[offsets.Position](o.env.State, key)
-		switch {
-		case errors.Is(err, offsets.ErrCorrupt):
-			damaged, cause = append(damaged, key), err
-		case err != nil:
+	if cause != nil {
+		if positions, damaged, err = o.sortOut(); err != nil {
 			return nil, err
-		case p.Stream == "" || o.streams[p.Stream] != nil:
-			positions = append(positions, p)
 		}
 	}
-	if cause != nil {
+	positions = slices.DeleteFunc(positions, func(p offsets.Position) bool { return p.Stream != "" && o.streams[p.Stream] == nil })
+	if damaged != nil {
 		if positions, err = o.heal(positions, damaged, cause, fresh); err != nil {
 			return nil, err
 		}
@@ -44,6 +39,21 @@ func (o *output) positions(fresh bool) (positions []offsets.Position, err error)
 		}
 	}
 	return positions, nil
+}
+
+// sortOut reads the positions one by one, to tell the sound from the damaged.
+func (o *output) sortOut() (sound []offsets.Position, damaged []string, err error) {
+	for _, key := range o.env.State.Keys(offsets.PositionFolder(o.Task.Name)) {
+		switch p, _, err := store.Get[offsets.Position](o.env.State, key); {
+		case errors.Is(err, offsets.ErrCorrupt):
+			damaged = append(damaged, key)
+		case err != nil:
+			return nil, nil, err
+		default:
+			sound = append(sound, p)
+		}
+	}
+	return sound, damaged, nil
 }
 
 // heal goes back to the positions before the damaged ones. The index keeps what is read twice out of the topic.

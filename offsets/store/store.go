@@ -75,7 +75,9 @@ func (s *Store) Sealed(key string) []byte {
 func Get[T any](s *Store, key string) (value T, found bool, err error) {
 	sealed := s.Sealed(key)
 	if sealed != nil {
-		value, err = unseal[T](key, sealed)
+		if value, err = offsets.Unseal[T](sealed); err != nil {
+			err = unusable(key, err)
+		}
 	}
 	return value, sealed != nil, err
 }
@@ -86,21 +88,17 @@ func List[T any](s *Store, folder string) ([]T, error) {
 	defer s.mu.RUnlock()
 	values := make([]T, 0, len(s.folders[folder]))
 	for name, sealed := range s.folders[folder] {
-		value, err := unseal[T](folder+name, sealed)
+		value, err := offsets.Unseal[T](sealed)
 		if err != nil {
-			return nil, err
+			return nil, unusable(folder+name, err)
 		}
 		values = append(values, value)
 	}
 	return values, nil
 }
 
-func unseal[T any](key string, sealed []byte) (T, error) {
-	value, err := offsets.Unseal[T](sealed)
-	if err != nil {
-		err = fmt.Errorf("the stored entry %s cannot be used: %w", key, err)
-	}
-	return value, err
+func unusable(key string, err error) error {
+	return fmt.Errorf("the stored entry %s cannot be used: %w", key, err)
 }
 
 // Keys lists, in no order, the entries directly under a folder.

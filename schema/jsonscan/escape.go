@@ -38,6 +38,16 @@ func Unescape(dst, inside []byte) ([]byte, error) {
 	}
 }
 
+// Text is what a valid value stands for, if it is a string.
+func Text(value []byte) (string, error) {
+	if value[0] != '"' {
+		return "", ErrSyntax
+	}
+	var room [64]byte
+	text, err := Unescape(room[:0], value[1:len(value)-1])
+	return string(text), err
+}
+
 // AppendString appends UTF-8 text as a JSON string.
 func AppendString(dst, text []byte) []byte {
 	dst = append(dst, '"')
