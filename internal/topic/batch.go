@@ -34,13 +34,15 @@ type Stamp struct {
 	run    []byte
 	schema []byte
 
-	partitioner kgo.TopicPartitioner
-	probe       kgo.Record
+	probe kgo.Record
 }
+
+// partitioner keeps no state for records that have a key, and so is shared.
+var partitioner = kgo.StickyKeyPartitioner(nil).ForTopic("")
 
 // Stamp marks rows of the layout's current schema as published by a run.
 func (l *Layout) Stamp(run string) *Stamp {
-	stamp := &Stamp{layout: l, run: []byte(run), partitioner: kgo.StickyKeyPartitioner(nil).ForTopic(l.Topic)}
+	stamp := &Stamp{layout: l, run: []byte(run)}
 	if l.Wire == JSON {
 		stamp.schema = []byte(l.Current().ID)
 	}
@@ -50,7 +52,7 @@ func (l *Layout) Stamp(run string) *Stamp {
 // Partition is the Java client's murmur2 of a record's key, over the partitions that the topic had at first.
 func (s *Stamp) Partition(key []byte) int32 {
 	s.probe.Key = key
-	return int32(s.partitioner.Partition(&s.probe, int(s.layout.Partitions)))
+	return int32(partitioner.Partition(&s.probe, int(s.layout.Partitions)))
 }
 
 // Record is a row as it will be read back.
