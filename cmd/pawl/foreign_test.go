@@ -105,6 +105,20 @@ func othersTopics(t *testing.T) extension {
 				}
 				send(ts, args[0], records...)
 			},
+			// transact commit|abort|open VALUE: sends it in a transaction that ends so, or stays open
+			"transact": func(ts *testscript.TestScript, args []string) {
+				producer := testkit.Kafka(t, kgo.TransactionalID(testkit.Name()))
+				ts.Check(producer.BeginTransaction())
+				ts.Check(producer.ProduceSync(t.Context(), &kgo.Record{Topic: ts.Getenv("TOPIC"), Value: []byte(args[1])}).FirstErr())
+				if args[0] != "open" {
+					ts.Check(producer.EndTransaction(t.Context(), args[0] == "commit"))
+					testkit.Await(failing{t, ts}, "its marker", func() bool {
+						stable, err := admin.ListCommittedOffsets(t.Context(), ts.Getenv("TOPIC"))
+						ends, _ := admin.ListEndOffsets(t.Context(), ts.Getenv("TOPIC"))
+						return err == nil && stable[ts.Getenv("TOPIC")][0].Offset == ends[ts.Getenv("TOPIC")][0].Offset
+					})
+				}
+			},
 			// avro prefix|header SCHEMA_FILE KEY VALUE: sends a value given in Avro's JSON encoding
 			"avro": func(ts *testscript.TestScript, args []string) {
 				registry, err := sr.NewClient(sr.URLs(ts.Getenv("REGISTRY")))

@@ -22,6 +22,7 @@ type plan struct {
 	marks       []mark
 
 	// The rows that it is known to have all columns for.
+	all   bool // `columns` gives every type, and each has been found
 	types map[*avro.Type]bool
 	forms map[string]form // by path
 }
@@ -32,6 +33,7 @@ func (d *Decoder) newPlan(known topic.Foreign) (*plan, error) {
 		return nil, err
 	}
 	p := &plan{known: known, types: map[*avro.Type]bool{}, forms: map[string]form{}}
+	p.all = d.stream.listed() && !slices.ContainsFunc(d.stream.Spec.Inputs, func(in schema.Input) bool { return in.Untyped || find(known.Fields, in.Source()) < 0 })
 	var required []string
 	for i, input := range spec.Inputs {
 		if spec.Inputs[i].Type.Nullable = true; !input.Type.Nullable {
@@ -91,8 +93,8 @@ func (p *plan) check(row schema.Fields, unsent []int) *schema.Invalid {
 
 // covers tells whether a row has only fields, and forms of values, that have been learnt.
 func (p *plan) covers(row datum, w *walker) bool {
-	if row.avro != nil {
-		return p.types[row.avro]
+	if p.all || row.avro != nil {
+		return p.all || p.types[row.avro]
 	}
 	covered := true
 	err := w.walk(row.data, 0, func(path []byte, is form) { covered = covered && p.forms[string(path)]&is != 0 })
