@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -220,39 +223,58 @@ func TestNoAllocationForARow(t *testing.T) {
 	}
 }
 
-// FuzzRead holds, of any record that follows a good one, that it is refused or makes a sound row, and that reading it again teaches nothing.
 func FuzzRead(f *testing.F) {
 	for name, c := range cases {
 		for _, r := range c.records {
 			f.Add(name, r[0], r[1])
 		}
 	}
-	f.Fuzz(func(t *testing.T, name, key, value string) {
-		d := newDecoder(t, cases[name].stream)
+	f.Fuzz(checkRead)
+}
+
+func TestDamagedRecords(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	damage := func(text string) string {
+		const alphabet = "\x00\x01\x02\x7f\xff\"\\{}[],:.-1n "
+		from := random.IntN(len(text) + 1)
+		return text[:from] + alphabet[random.IntN(len(alphabet)):][:random.IntN(2)] + text[min(len(text), from+random.IntN(3)):]
+	}
+	for _, name := range slices.Sorted(maps.Keys(cases)) {
 		for _, r := range cases[name].records {
-			if _, _ = d.Read(t.Context(), record(0, r[0], r[1])); d.Schema() != nil {
-				break
+			for range 100 {
+				checkRead(t, name, r[0], damage(r[1]))
+				checkRead(t, name, damage(r[0]), r[1])
 			}
 		}
-		r := record(1, key, value)
-		change, err := d.Read(t.Context(), r)
-		if _, invalid := errors.AsType[*schema.Invalid](err); invalid || errors.Is(err, errDown) {
-			d.Text(t.Context(), r)
-			return
-		} else if err != nil {
+	}
+}
+
+// checkRead holds, of any record that follows a good one, that it is refused or makes a sound row, and that reading it again teaches nothing.
+func checkRead(t *testing.T, name, key, value string) {
+	d := newDecoder(t, cases[name].stream)
+	for _, r := range cases[name].records {
+		if _, _ = d.Read(t.Context(), record(0, r[0], r[1])); d.Schema() != nil {
+			break
+		}
+	}
+	r := record(1, key, value)
+	change, err := d.Read(t.Context(), r)
+	if _, invalid := errors.AsType[*schema.Invalid](err); invalid || errors.Is(err, errDown) {
+		d.Text(t.Context(), r)
+		return
+	} else if err != nil {
+		t.Fatal(err)
+	}
+	if rows := d.Schema(); change.Row != nil {
+		if err := errors.Join(rows.Split(rows.AppendBody(nil, change.Row), rows.NewFields()), rows.SplitKey(change.Key, rows.NewFields())); err != nil {
 			t.Fatal(err)
 		}
-		if rows := d.Schema(); change.Row != nil {
-			if err := errors.Join(rows.Split(rows.AppendBody(nil, change.Row), rows.NewFields()), rows.SplitKey(change.Key, rows.NewFields())); err != nil {
-				t.Fatal(err)
-			}
-			again, err := foreign.NewDecoder(schemas, new(cases[name].stream), d.Layout(&topic.Layout{}).Foreign)
-			if err == nil {
-				_, _ = again.Read(t.Context(), r)
-			}
-			if err != nil || again.Lessons() > 0 {
-				t.Fatalf("a decoder that starts from what was learnt learns more: %v", err)
-			}
+		again, err := foreign.NewDecoder(schemas, new(cases[name].stream), d.Layout(&topic.Layout{}).Foreign)
+		if err == nil {
+			_, _ = again.Read(t.Context(), r)
 		}
-	})
+		if err != nil || again.Lessons() > 0 {
+			t.Fatalf("a decoder that starts from what was learnt learns more: %v", err)
+		}
+	}
 }

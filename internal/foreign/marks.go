@@ -54,7 +54,7 @@ func placeholders(builder *schema.Builder, input int, placeholder string) (value
 	id := md5.Sum([]byte(placeholder)) //nolint:gosec // see the import
 	id[6], id[8] = id[6]&0x0f|0x30, id[8]&0x3f|0x80
 	text, encoded := string(quote(placeholder)), string(quote(base64.StdEncoding.EncodeToString([]byte(placeholder))))
-	numbers := strings.ReplaceAll(fmt.Sprint([]byte(placeholder)), " ", ",")
+	numbers := strings.ReplaceAll(fmt.Sprintf("%d", []byte(placeholder)), " ", ",")
 	for _, spelling := range []string{
 		text, encoded, "[" + text + "]", "[" + encoded + "]", numbers, strings.NewReplacer(",", ".0,", "]", ".0]").Replace(numbers),
 		fmt.Sprintf("[%q]", schema.ReadBytes(schema.AppendUUID(nil, id))), "{" + text + ":" + text + "}", string(quote("{" + text + ":" + text + "}")),
