@@ -5,9 +5,13 @@ import (
 	"time"
 )
 
-// calm is how long work has to go without a failure, when it has no rows to show, to count as sound.
-// It outlasts the longest wait between attempts, plus an attempt that times out.
-const calm = time.Minute
+const (
+	// calm is how long work has to go without a failure, when it has no rows to show, to count as sound.
+	// It outlasts the longest wait between attempts, plus an attempt that times out.
+	calm = time.Minute
+	// lull is that time where the rows may be those of other work. It outlasts only the wait.
+	lull = 15 * time.Second
+)
 
 // Work names one phase of a stream or, without a stream, of them all.
 type Work struct {
@@ -66,7 +70,8 @@ func (e *Effort) sound() bool {
 	if e.ended {
 		return e.cause == nil
 	}
-	return e.tally.rowsOf(e.work) != e.moved || min(time.Since(e.began), time.Since(e.lastFailure)) > calm
+	moved := e.tally.rowsOf(e.work) != e.moved && (e.work.Stream != "" || time.Since(e.lastFailure) > lull)
+	return moved || min(time.Since(e.began), time.Since(e.lastFailure)) > calm
 }
 
 // rowsOf counts what the work has committed. Rows that are only read again are no progress.

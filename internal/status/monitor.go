@@ -25,6 +25,7 @@ type Monitor struct {
 
 	mu        sync.Mutex // guards the rest, and the view
 	view      *View
+	stateID   string // of the topic that it has read
 	rejects   rejects
 	retention sourceRetention
 	raised    map[string]bool // the incidents whose cause this process has met
@@ -95,6 +96,22 @@ func (m *Monitor) renew(ctx context.Context, last sight) {
 		last.status, last.view = status, new(*m.view)
 	}
 	m.last.Store(&last)
+}
+
+// forgetIfRemade starts afresh if the pipeline was destroyed and has run again. An engine does not outlive that.
+func (m *Monitor) forgetIfRemade(ctx context.Context) error {
+	if m.tally != nil {
+		return nil
+	}
+	v := m.view
+	infos, err := v.Cluster.Describe(ctx, v.Cluster.StateTopic())
+	if id := infos[v.Cluster.StateTopic()].ID; id != "" && id != m.stateID {
+		if m.stateID != "" {
+			*v, m.rejects = *newView(v.Pipeline, v.Cluster), rejects{}
+		}
+		m.stateID = id
+	}
+	return err
 }
 
 // Look gives a copy of the view as of the last Status, for reading runs and traces.

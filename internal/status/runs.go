@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -58,7 +59,9 @@ func (v *View) Runs(ctx context.Context, only string, count int) ([]ledger.Run, 
 		if from == 0 {
 			runs := make([]ledger.Run, len(ids))
 			for i, id := range ids {
-				runs[i] = unsealRun(id, entries[id])
+				if runs[i], err = unsealRun(id, entries[id]); err != nil {
+					return nil, err
+				}
 			}
 			return runs, nil
 		}
@@ -72,24 +75,38 @@ func (v *View) wants(sealed []byte, only string) bool {
 	return !found || (only == "" || only == string(stream)) && v.Layout(string(stream)) != nil
 }
 
-func unsealRun(id string, sealed []byte) ledger.Run {
+// unsealRun fails only on a newer format. A damaged entry is a run that says so.
+func unsealRun(id string, sealed []byte) (ledger.Run, error) {
 	run, err := offsets.Unseal[ledger.Run](sealed)
-	if err != nil {
-		return ledger.Run{ID: id, Error: "its entry cannot be used: " + err.Error()}
+	if errors.Is(err, offsets.ErrNewer) {
+		return run, fmt.Errorf("the stored run %s cannot be used: %w", id, err)
+	} else if err != nil {
+		run = ledger.Run{ID: id, Outcome: "damaged", Error: "its entry cannot be used: " + err.Error()}
+		run.Started, _ = ledger.TimeOf(id)
 	}
-	return run
+	return run, nil
+}
+
+// final tells whether there is no point in looking for a later entry of a run.
+func final(sealed []byte) bool {
+	run, _ := offsets.Unseal[ledger.Run](sealed)
+	return sealed != nil && run.Outcome != ledger.Running
 }
 
 // Lineage reads a run and its nearest ancestors, oldest first. It is empty if there is no such run.
 func (v *View) Lineage(ctx context.Context, id string) (lineage []ledger.Run, err error) {
 	const most = 20
 	for near := map[string][]byte{}; id != "" && len(lineage) < most; id = lineage[0].Parent {
-		if near[id] == nil || unsealRun(id, near[id]).Outcome == ledger.Running {
+		if !final(near[id]) {
 			if near, err = v.near(ctx, id); err != nil || near[id] == nil {
 				break
 			}
 		}
-		lineage = slices.Insert(lineage, 0, unsealRun(id, near[id]))
+		run, err := unsealRun(id, near[id])
+		if err != nil {
+			return nil, err
+		}
+		lineage = slices.Insert(lineage, 0, run)
 	}
 	return lineage, err
 }
@@ -117,7 +134,7 @@ func (v *View) near(ctx context.Context, id string) (map[string][]byte, error) {
 		if sought || record.Offset < starts[0] {
 			entries[string(record.Key)] = slices.Clone(record.Value)
 		}
-		if sought && unsealRun(id, record.Value).Outcome != ledger.Running {
+		if sought && final(record.Value) {
 			return errFound
 		}
 		return nil

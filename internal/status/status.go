@@ -84,6 +84,9 @@ type survey struct {
 // look works out the status. It writes nothing.
 func (m *Monitor) look(ctx context.Context) (Status, error) {
 	v := m.view
+	if err := m.forgetIfRemade(ctx); err != nil {
+		return Status{}, err
+	}
 	if err := v.Refresh(ctx); err != nil {
 		return Status{}, err
 	}

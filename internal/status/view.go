@@ -33,7 +33,11 @@ func Connect(p *pipeline.Pipeline) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &View{Pipeline: p, Cluster: cluster, State: store.New(topic.Keyed{Cluster: cluster, Topic: cluster.StateTopic()})}, nil
+	return newView(p, cluster), nil
+}
+
+func newView(p *pipeline.Pipeline, cluster *topic.Cluster) *View {
+	return &View{Pipeline: p, Cluster: cluster, State: store.New(topic.Keyed{Cluster: cluster, Topic: cluster.StateTopic()})}
 }
 
 // Log is one of the pipeline's own topics.

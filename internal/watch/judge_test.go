@@ -23,10 +23,10 @@ func (w *world) expect(t *testing.T, now time.Time, codes ...connector.Code) []l
 	return incidents
 }
 
-// mornings gives a world whose file for each of so many days came the next morning.
-func mornings(days int64, name func(int64) string) *world {
+// mornings gives a world whose file for each of 30 days came the next morning.
+func mornings(name func(int64) string) *world {
 	w := newWorld()
-	for day := int64(monday); day < monday+days; day++ {
+	for day := int64(monday); day < monday+30; day++ {
 		w.file(at(day+1, 6), name(day), day, 100)
 	}
 	return w
@@ -36,7 +36,7 @@ func TestTheSameDay47Times(t *testing.T) {
 	for kind, name := range map[string]func(int64) string{"dated": nameOf, "numbered": func(day int64) string { return fmt.Sprint(day, ".csv") }} {
 		t.Run(kind, func(t *testing.T) {
 			const bad = monday + 30
-			w := mornings(30, name)
+			w := mornings(name)
 			w.expect(t, at(bad, 7))
 			for day := int64(bad); day < bad+47; day++ {
 				w.file(at(day+1, 6), name(day), bad-1, 100)
@@ -59,14 +59,14 @@ func TestTheSameDay47Times(t *testing.T) {
 }
 
 func TestAFileSentTwiceIsNoIncident(t *testing.T) {
-	w := mornings(30, nameOf)
+	w := mornings(nameOf)
 	w.file(at(monday+30, 9), "copy of "+nameOf(monday+29), monday+29, 100)
 	w.file(at(monday+30, 10), "latest.csv", monday+29, 100)
 	w.expect(t, at(monday+30, 11))
 }
 
 func TestWindowsThatBringAnotherDay(t *testing.T) {
-	w := mornings(30, nameOf)
+	w := mornings(nameOf)
 	ask := func(when time.Time, day int64) {
 		asked, got := schema.DayText(day), schema.DayText(monday+29)
 		w.Activity.Arrived(ledger.Arrival{Time: when, Unit: asked, Asked: connector.Days{First: asked, Last: asked}, Days: connector.Days{First: got, Last: got}, Rows: 100, Held: 100})
@@ -94,7 +94,7 @@ func TestRepeatsWithoutADate(t *testing.T) {
 }
 
 func TestHolidaysPausesMutesAndLoads(t *testing.T) {
-	w := mornings(30, nameOf)
+	w := mornings(nameOf)
 	w.file(at(monday+32, 6), nameOf(monday+31), monday+31, 100)
 	now := at(monday+32, 6)
 	w.expect(t, now, DateGap)
