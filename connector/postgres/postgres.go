@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"strings"
 	"time"
 
@@ -22,7 +23,12 @@ var Driver = connector.Driver{Name: "postgres", NewSource: newSource, NewSink: n
 var sessionSettings = map[string]string{
 	"application_name": "pawl", "client_encoding": "UTF8", "DateStyle": "ISO, YMD", "IntervalStyle": "postgres",
 	"TimeZone": "UTC", "bytea_output": "hex", "extra_float_digits": "3", "lc_monetary": "C",
+	// So that the server ends a session whose process has vanished, with its locks and its snapshot, in a minute and not in two hours.
+	"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3",
 }
+
+// maxSilence is how long a server's machine may answer nothing, not even a keep-alive, before its connection is given up.
+const maxSilence = 20 * time.Second
 
 // configure resolves and reads a URL. No error quotes it.
 func configure(url connector.Secret) (*pgxpool.Config, error) {
@@ -39,6 +45,10 @@ func configure(url connector.Secret) (*pgxpool.Config, error) {
 	if config.ConnConfig.ConnectTimeout == 0 {
 		config.ConnConfig.ConnectTimeout = 10 * time.Second
 	}
+	config.ConnConfig.DialFunc = (&net.Dialer{
+		Timeout: config.ConnConfig.ConnectTimeout, Control: limitSilence,
+		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: maxSilence / 4, Interval: maxSilence / 4, Count: 3},
+	}).DialContext
 	return config, nil
 }
 
