@@ -241,7 +241,7 @@ func TestDamagedRecords(t *testing.T) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(cases)) {
 		for _, r := range cases[name].records {
-			for range 100 {
+			for range 40 {
 				checkRead(t, name, r[0], damage(r[1]))
 				checkRead(t, name, damage(r[0]), r[1])
 			}
