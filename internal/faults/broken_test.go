@@ -96,7 +96,7 @@ func TestBrokenBuildsAreCaught(t *testing.T) {
 	var runs sync.WaitGroup
 	defer runs.Wait()
 	for i, b := range breakages {
-		p := startPipeline(t, s, binaries[i], b.on, *seed)
+		p := startPipeline(t, s, binaries[i], b.on, *seed, underFaults)
 		started(t, p)
 		finding := func() int { return slices.IndexFunc(p.found(), regexp.MustCompile(b.finds).MatchString) }
 		runs.Go(func() {

@@ -26,15 +26,11 @@ import (
 type servers struct {
 	t                   *testing.T
 	folder              string
-	brokers             [3]broker // by node id
+	addresses           []string // of the brokers, by node id
+	brokers             [3]*exec.Cmd
 	direct              *kgo.Client
 	admin               *kadm.Client
 	source, destination *testkit.Server
-}
-
-type broker struct {
-	address string
-	process *exec.Cmd
 }
 
 const postgresSettings = "-c fsync=off -c max_connections=300 -c max_replication_slots=30 -c max_wal_senders=100"
@@ -62,28 +58,32 @@ func startServers(t *testing.T) *servers {
 	s := &servers{t: t, folder: workFolder(t)}
 	var voters, controllers []string
 	for id := range s.brokers {
-		s.brokers[id].address, controllers = freeAddress(t), append(controllers, freeAddress(t))
+		s.addresses, controllers = append(s.addresses, freeAddress(t)), append(controllers, freeAddress(t))
 		voters = append(voters, fmt.Sprintf("%d@%s", id, controllers[id]))
 	}
-	for id, b := range s.brokers {
+	for id, address := range s.addresses {
 		data := filepath.Join(s.folder, fmt.Sprint("kafka-", id))
 		testkit.Must(t, os.WriteFile(data+".properties", fmt.Appendf(nil, "%snode.id=%d\ncontroller.quorum.voters=%s\nlisteners=PLAINTEXT://%s,CONTROLLER://%s\nlog.dirs=%s\n",
-			brokerSettings, id, strings.Join(voters, ","), b.address, controllers[id], data), 0o600))
+			brokerSettings, id, strings.Join(voters, ","), address, controllers[id], data), 0o600))
 		if output, err := s.java("kafka.tools.StorageTool", "format", "--cluster-id", "pawl-faults", "--config", data+".properties").CombinedOutput(); err != nil {
 			t.Fatalf("formatting broker %d: %v\n%s", id, err, output)
 		}
 		s.startBroker(id)
 		t.Cleanup(func() { s.killBroker(id) })
 	}
-	s.source, s.destination = testkit.NewServer(t, "PAWL_TEST_POSTGRES_BIN").Init(), testkit.NewServer(t, "PAWL_TEST_POSTGRES_BIN").Init()
-	s.source.Start(postgresSettings)
-	s.destination.Start(postgresSettings)
+	s.startDatabases()
 	s.direct = s.client(t)
 	s.admin = kadm.NewClient(s.direct)
 	for id := range s.brokers {
 		s.awaitBroker(id)
 	}
 	return s
+}
+
+func (s *servers) startDatabases() {
+	s.source, s.destination = testkit.NewServer(s.t, "PAWL_TEST_POSTGRES_BIN").Init(), testkit.NewServer(s.t, "PAWL_TEST_POSTGRES_BIN").Init()
+	s.source.Start(postgresSettings)
+	s.destination.Start(postgresSettings)
 }
 
 // workFolder has the servers' and the processes' logs. It is kept if the test fails.
@@ -135,13 +135,13 @@ func (s *servers) startBroker(id int) {
 	testkit.Must(s.t, err)
 	defer log.Close()
 	process := s.java("kafka.Kafka", data+".properties")
-	process.Stdout, process.Stderr, s.brokers[id].process = log, log, process
+	process.Stdout, process.Stderr, s.brokers[id] = log, log, process
 	testkit.Must(s.t, process.Start())
 }
 
 // killBroker tells whether the broker was running until then.
 func (s *servers) killBroker(id int) bool {
-	process := s.brokers[id].process
+	process := s.brokers[id]
 	_, _ = process.Process.Kill(), process.Wait()
 	return process.ProcessState != nil && !process.ProcessState.Exited()
 }
@@ -161,16 +161,9 @@ func (s *servers) awaitBroker(id int) {
 	}
 }
 
-func (s *servers) addresses() (addresses []string) {
-	for id := range s.brokers {
-		addresses = append(addresses, s.brokers[id].address)
-	}
-	return addresses
-}
-
 // client reaches the brokers through no proxy.
 func (s *servers) client(t *testing.T, options ...kgo.Opt) *kgo.Client {
-	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(s.addresses()...), kgo.MetadataMinAge(200*time.Millisecond))...)
+	client, err := kgo.NewClient(append(options, kgo.SeedBrokers(s.addresses...), kgo.MetadataMinAge(200*time.Millisecond))...)
 	testkit.Must(t, err)
 	t.Cleanup(client.Close)
 	return client

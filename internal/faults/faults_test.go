@@ -11,8 +11,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/pawl/pawl/internal/testkit"
 )
 
 var (
@@ -76,9 +74,11 @@ func named(names ...string) []fault {
 // started waits for the first rows of each stream.
 func started(t *testing.T, pipelines ...*pipeline) {
 	for _, p := range pipelines {
-		testkit.Await(t, "the first rows of "+p.name, func() bool {
+		if !within(3*patience, func() bool {
 			return !slices.ContainsFunc(p.streams, func(s *stream) bool { return s.delivered.Load() == 0 })
-		})
+		}) {
+			t.Fatalf("%s (%s) delivers nothing: %q", p.workload, p.name, p.found())
+		}
 	}
 }
 
@@ -92,7 +92,7 @@ func TestUnderFaults(t *testing.T) {
 		t.Run(fmt.Sprint("wave ", wave), func(t *testing.T) {
 			var pipelines []*pipeline
 			for i := wave * perWave; len(pipelines) < min(perWave, len(chosen)); i++ {
-				pipelines = append(pipelines, startPipeline(t, s, binary, chosen[i%len(chosen)], *seed<<16+uint64(i)))
+				pipelines = append(pipelines, startPipeline(t, s, binary, chosen[i%len(chosen)], *seed<<16+uint64(i), underFaults))
 			}
 			until := time.Now()
 			if *atLeast > 0 {
@@ -124,7 +124,7 @@ func TestUnderFaults(t *testing.T) {
 	t.Logf("seed %d: %d faults in %s; judged %d records, %d watermarks and %d looks at destinations; exact at most %.1f s after the last fault\n%s",
 		*seed, count.total(), time.Since(start).Round(time.Second), records, watermarks, looks, slowest.Seconds(), count)
 	for _, f := range dealt {
-		if count.fired[f.name] == 0 && (f.fits == nil || slices.ContainsFunc(chosen, f.fits)) {
+		if !t.Failed() && count.fired[f.name] == 0 && (f.fits == nil || slices.ContainsFunc(chosen, f.fits)) {
 			t.Errorf("%q never fired", f.name)
 		}
 	}

@@ -32,9 +32,19 @@ type workload struct {
 
 func (w workload) String() string { return w.source.name + " into " + w.destination }
 
+// setting is how a workload is run.
+type setting struct {
+	processes int
+	slowdown  time.Duration // by which the time between batches is multiplied
+	listens   bool
+}
+
+var underFaults = setting{processes: 3, slowdown: 1}
+
 // pipeline is a workload under way: three processes, the writer of their source, and the readers that judge them.
 type pipeline struct {
 	workload
+	setting              setting
 	t                    *testing.T
 	servers              *servers
 	binary, name, folder string
@@ -46,6 +56,7 @@ type pipeline struct {
 	processes            []*process
 	traps                traps
 
+	flood            atomic.Int64 // more rows for each batch
 	stopWriting      context.CancelFunc
 	writers, readers sync.WaitGroup
 	restoring        sync.Mutex // keeps looks at the destination apart from a restore
@@ -79,8 +90,8 @@ func (p *pipeline) found() []string {
 	return slices.Clone(p.findings)
 }
 
-func startPipeline(t *testing.T, s *servers, binary string, w workload, seed uint64) *pipeline {
-	p := &pipeline{workload: w, t: t, servers: s, binary: binary, name: testkit.Name(), seed: seed, urls: map[string]string{}}
+func startPipeline(t *testing.T, s *servers, binary string, w workload, seed uint64, how setting) *pipeline {
+	p := &pipeline{workload: w, setting: how, t: t, servers: s, binary: binary, name: testkit.Name(), seed: seed, urls: map[string]string{}}
 	p.folder = filepath.Join(s.folder, p.name)
 	testkit.Must(t, os.Mkdir(p.folder, 0o700))
 	file, err := os.Create(p.folder + ".log")
@@ -101,7 +112,7 @@ func startPipeline(t *testing.T, s *servers, binary string, w workload, seed uin
 	p.readTopics(t.Context())
 	p.readers.Go(func() { p.readTables(t.Context()) })
 	t.Cleanup(p.readers.Wait)
-	for number := range 3 {
+	for number := range how.processes {
 		p.processes = append(p.processes, newProcess(p, number))
 	}
 	return p
@@ -139,13 +150,13 @@ func (p *pipeline) startWriting(f feed) {
 		excused := s.excuse()
 		write(100 * fresh)
 		p.writers.Go(func() {
-			for ; ctx.Err() == nil; last(ctx, every) {
+			for ; ctx.Err() == nil; last(ctx, every*p.setting.slowdown) {
 				// Until the first rows are there, a snapshot may stand in for changes.
 				if excused != nil && p.source.everyChange && s.mode != "overwrite" && s.delivered.Load() > 0 {
 					excused()
 					excused = nil
 				}
-				write(fresh)
+				write(fresh + int(p.flood.Load()))
 			}
 		})
 	}

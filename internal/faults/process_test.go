@@ -24,7 +24,7 @@ import (
 type process struct {
 	*pipeline
 	number                     int
-	cache                      string
+	cache, listens             string
 	env                        []string
 	toKafka, toSource, toTable link
 
@@ -39,10 +39,8 @@ type process struct {
 func newProcess(p *pipeline, number int) *process {
 	m := &process{pipeline: p, number: number, cache: filepath.Join(p.folder, fmt.Sprint("cache-", number))}
 	m.toKafka.kafka, m.toKafka.traps, m.toTable.traps = true, &p.traps, &p.traps
-	for _, l := range m.links() {
-		l.owner = m
-	}
-	m.env = []string{"PAWL_CACHE=" + m.cache, "KAFKA=" + strings.Join(newLink(p.t, &m.toKafka, p.servers.addresses()...), ",")}
+	m.toKafka.owner, m.toTable.owner = m, m
+	m.env = []string{"PAWL_CACHE=" + m.cache, "KAFKA=" + strings.Join(newLink(p.t, &m.toKafka, p.servers.addresses...), ",")}
 	for variable, l := range map[string]*link{"SOURCE": &m.toSource, "DESTINATION": &m.toTable} {
 		if direct := p.urls[variable]; direct != "" {
 			address, err := url.Parse(direct)
@@ -50,6 +48,9 @@ func newProcess(p *pipeline, number int) *process {
 			address.Host = newLink(p.t, l, address.Host)[0]
 			m.env = append(m.env, variable+"="+address.String())
 		}
+	}
+	if p.setting.listens {
+		m.listens = freeAddress(p.t)
 	}
 	m.start()
 	p.t.Cleanup(func() { m.stop(syscall.SIGKILL) })
@@ -62,6 +63,9 @@ var failedWrite = regexp.MustCompile(`file too large|disk I/O error|disk is full
 
 func (m *process) start() {
 	command := child(context.Background(), m.binary, "run", "--json")
+	if m.listens != "" {
+		command.Args = append(command.Args, "--listen", m.listens)
+	}
 	command.Dir, command.Env = m.folder, m.env
 	output, err := command.StderrPipe()
 	if err == nil {
@@ -121,7 +125,7 @@ func (p *pipeline) pawl(args ...string) bool {
 	ctx, cancel := context.WithTimeout(p.t.Context(), patience/2)
 	defer cancel()
 	command := child(ctx, p.binary, args...)
-	command.Dir, command.Env = p.folder, []string{"PAWL_CACHE=" + filepath.Join(p.folder, "cache"), "KAFKA=" + strings.Join(p.servers.addresses(), ",")}
+	command.Dir, command.Env = p.folder, []string{"PAWL_CACHE=" + filepath.Join(p.folder, "cache"), "KAFKA=" + strings.Join(p.servers.addresses, ",")}
 	for variable, address := range p.urls {
 		command.Env = append(command.Env, variable+"="+address)
 	}
