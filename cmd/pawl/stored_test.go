@@ -69,7 +69,7 @@ func filledIn(ts *testscript.TestScript, text string) string {
 // restoreTopics takes a line for each record: topic, key, value and headers, with " | " between them and bytes after 0x.
 // An empty line ends a transaction, whose marker takes up an offset.
 func restoreTopics(t testing.TB, ts *testscript.TestScript, text string) {
-	client := testkit.Kafka(t, kgo.TransactionalID(testkit.Name()))
+	client := testkit.Kafka(t, kgo.TransactionalID(testkit.Name()), kgo.UnknownTopicRetries(-1))
 	admin := kadm.NewClient(client)
 	metadata, err := admin.BrokerMetadata(t.Context())
 	ts.Check(err)
