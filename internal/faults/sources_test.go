@@ -181,7 +181,7 @@ func openTopics(p *pipeline) feed {
 		}
 	})))
 	for _, s := range p.streams {
-		_, err := p.servers.admin.CreateTopic(p.t.Context(), 3, 3, map[string]*string{"cleanup.policy": new("compact"), "min.compaction.lag.ms": new("604800000")}, s.topic)
+		_, err := p.servers.admin.CreateTopic(p.t.Context(), 3, -1, map[string]*string{"cleanup.policy": new("compact"), "min.compaction.lag.ms": new("604800000")}, s.topic)
 		testkit.Must(p.t, err)
 	}
 	return feed{
