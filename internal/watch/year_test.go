@@ -23,7 +23,8 @@ const monday = 20458
 type world struct {
 	Facts
 	open   []connector.Code
-	alarms []string // each opening of an incident
+	told   map[string]bool // the codes and days of the open incidents
+	alarms []string        // each time that an incident opened or gained a day
 }
 
 func newWorld(holidays ...string) *world {
@@ -62,10 +63,14 @@ func (w *world) file(when time.Time, name string, day, rows int64) {
 func nameOf(day int64) string { return "orders-" + schema.DayText(day) + ".csv" }
 
 func (w *world) judge(now time.Time) []ledger.Incident {
-	incidents, was := Judge(w.Facts, now).Incidents, w.open
-	w.open = nil
+	incidents, told := Judge(w.Facts, now).Incidents, w.told
+	w.open, w.told = nil, map[string]bool{}
 	for _, incident := range incidents {
-		if w.open = append(w.open, incident.Code); !slices.Contains(was, incident.Code) {
+		news := false
+		for _, day := range append(incident.Days, "") {
+			w.told[string(incident.Code)+day], news = true, news || !told[string(incident.Code)+day]
+		}
+		if w.open = append(w.open, incident.Code); news {
 			w.alarms = append(w.alarms, fmt.Sprintf("%s %s: %s", now.Format("Mon 01-02 15h"), incident.Code, incident.Cause))
 		}
 	}
