@@ -64,7 +64,19 @@ func (h *history) expects(day int64) bool {
 		filled = positive(h.before(day, 28))
 	}
 	mean, deviation := meanAndDeviation(filled)
-	return mean >= 3.5*deviation
+	return mean >= 3.5*deviation && !h.haphazard(day)
+}
+
+// haphazard tells whether, before a day, one week's empty days say little of the next week's.
+func (h *history) haphazard(day int64) bool {
+	differ := 0
+	for other := day - 1; other-7 >= h.first && other >= day-weeks*7; other-- {
+		excused := h.holiday(other) || h.holiday(other-7) || h.lost[other] || h.lost[other-7]
+		if !excused && (h.size(other) == 0) != (h.size(other-7) == 0) {
+			differ++
+		}
+	}
+	return differ > weeks
 }
 
 // overtaken tells whether a later day has only just come, and this one is not late yet. Days that come together have no order.
