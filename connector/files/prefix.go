@@ -92,7 +92,7 @@ func (object) unchanged() error { return nil }
 
 func (o object) Read(into []byte) (int, error) {
 	n, err := o.ReadCloser.Read(into)
-	if err != nil && err != io.EOF { //nolint:errorlint // a wrapped one is a connection's end, not the object's
+	if err != nil && err != io.EOF { // a wrapped one is a connection's end, not the object's
 		err = &format.Outage{Cause: o.prefix.Classify(err)}
 	}
 	return n, err

@@ -37,6 +37,15 @@ func (m *metered) open(ctx context.Context, seen sighting, from int64) (stored, 
 	return meteredFile{file, io.TeeReader(content, m)}, err
 }
 
+// list dates changes back, so that a stamp is reliable at once.
+func (m *metered) list(ctx context.Context, base, pattern string) ([]sighting, error) {
+	listed, err := m.folder.list(ctx, base, pattern)
+	for i := range listed {
+		listed[i].stamp.Changed -= int64(time.Hour)
+	}
+	return listed, err
+}
+
 func (m *metered) Write(p []byte) (int, error) {
 	m.read += int64(len(p))
 	return len(p), nil
@@ -123,9 +132,12 @@ func TestAGrowingFileIsNotHashedWholeEachTime(t *testing.T) {
 	testkit.Must(t, err)
 	defer file.Close()
 	row := "1," + strings.Repeat("x", 997) + "\n"
+	var written int64
 	write := func(text string, at int64) {
-		_, err := file.WriteAt([]byte(text), at)
-		testkit.Must(t, err)
+		if written++; text != "" { // each write has a time of its own, however coarse the file system's clock
+			_, err := file.WriteAt([]byte(text), at)
+			testkit.Must(t, errors.Join(err, os.Chtimes(file.Name(), time.Time{}, time.Unix(written, 0))))
+		}
 	}
 	size, look := int64(0), following(t, store, out)
 	grow := func(text, want string, mostRead int64) {

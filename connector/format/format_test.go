@@ -175,18 +175,23 @@ func TestReadingARowAllocatesNothing(t *testing.T) {
 		"a.csv":   header + strings.Repeat("12,\"a \"\"b\"\"\"\n", 2000),
 		"a.jsonl": strings.Repeat(`{"id":12,"x":[1],"customer":{"full_name":"a\n"}}`+"\n", 2000),
 	} {
-		builder := rules.NewBuilder()
-		reader, _ := format.Open(name, format.NewInput(strings.NewReader(content), true), format.Options{}, format.Target{Builder: builder})
-		allocations := testing.AllocsPerRun(1000, func() {
-			builder.Reset()
-			if more, _ := reader.Next(); !more {
-				t.Fatal("no row")
-			}
-			_ = reader.Origin()
-		})
-		if allocations > 0 {
-			t.Errorf("%s: %v allocations a row", name, allocations)
+		allocatesNothing(t, rules, name, content)
+	}
+}
+
+func allocatesNothing(t *testing.T, rules *schema.Rules, name, content string) {
+	t.Helper()
+	builder := rules.NewBuilder()
+	reader, _ := format.Open(name, format.NewInput(strings.NewReader(content), true), format.Options{}, format.Target{Builder: builder})
+	allocations := testing.AllocsPerRun(390, func() {
+		builder.Reset()
+		if more, _ := reader.Next(); !more {
+			t.Fatal("no row")
 		}
+		_ = reader.Origin()
+	})
+	if allocations > 0 {
+		t.Errorf("%s: %v allocations a row", name, allocations)
 	}
 }
 

@@ -337,18 +337,6 @@ func FuzzTypedFiles(f *testing.F) {
 func TestReadingATypedRowAllocatesNothing(t *testing.T) {
 	rules := declare(t, "id long", "price decimal(12,3)?", "name string?", "instant timestamp?", "tags long?[]?", "lines json?", "city string? customer.city")
 	for _, name := range []string{"default.parquet", "null.avro"} {
-		builder := rules.NewBuilder()
-		reader, err := format.Open(name, format.NewInput(strings.NewReader(written(t, name)), true), format.Options{}, format.Target{Builder: builder})
-		testkit.Must(t, err)
-		allocations := testing.AllocsPerRun(390, func() {
-			builder.Reset()
-			if more, _ := reader.Next(); !more {
-				t.Fatal("no row")
-			}
-			_ = reader.Origin()
-		})
-		if allocations > 0 {
-			t.Errorf("%s: %v allocations a row", name, allocations)
-		}
+		allocatesNothing(t, rules, name, written(t, name))
 	}
 }

@@ -42,7 +42,7 @@ func (v *values) start(encoding format.Encoding, data []byte, most int) error {
 	v.remainder, v.encoding, v.taken, v.last = remainder{data: data}, encoding, 0, v.last[:0]
 	switch physical := v.leaf.physical; {
 	case encoding == format.Plain:
-	case encoding == format.PlainDictionary || encoding == format.RLEDictionary:
+	case encoding == format.PlainDictionary || encoding == format.RLEDictionary: //nolint:staticcheck // it is still written
 		v.encoding, v.runs = format.RLEDictionary, hybrid{width: littleEndian(v.take(1))}
 		v.runs.data = v.data
 	case encoding == format.RLE && physical == format.Boolean:
