@@ -159,6 +159,8 @@ func (m *merge) writeVersions(ctx context.Context) error {
 		}
 		if m.refuse(culprits); m.tooMany(nil) {
 			return nil
+		} else if int64(len(m.refused)) > m.rows { // so some were refused again after they were taken out
+			return connector.Fatalf(connector.DestinationRefused, "table %s refuses every write, whatever its rows: %s", m.table, culprits[0].Reason).Hint("Look at its triggers.")
 		}
 		err = m.exec(ctx, m.sql("update {stage} set _pawl_op = {unfit}, _pawl_anchor = null where _pawl_seq in ({rows})",
 			"rows", list(culprits, func(c culprit) string { return itoa(c.seq) })))
