@@ -77,7 +77,7 @@ func (v *view) planDestruction(ctx context.Context) (d destruction, err error) {
 		entry, _ := v.Stream(layout.Entry)
 		_, table := v.Place(entry, layout.Stream, layout.Table)
 		if d.Leaves = append(d.Leaves, "topic "+layout.Topic); v.Sink != nil {
-			d.Leaves = append(d.Leaves, "table "+table+", and its rows in _pawl_checkpoints")
+			d.Leaves = append(d.Leaves, "table "+table+", and what the _pawl_ tables hold for it")
 		}
 	}
 	return d, nil
