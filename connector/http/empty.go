@@ -91,7 +91,7 @@ func (f *fetcher) witness(q query) (query, bool) {
 func (f *fetcher) testify(ctx context.Context, witness query, l *lease) error {
 	var scratch spool
 	defer scratch.close()
-	p, err := f.get(ctx, witness, f.newPager().at, l, &scratch)
+	p, err := f.get(ctx, witness, f.Paging.start(), l, &scratch)
 	switch failed := asFailure(err); {
 	case failed != nil && failed.kind != denied:
 		return failf(inconsistent, "the answer is empty, and the check of that failed: %s", failed.reason).hint("%s", failed.next)

@@ -131,12 +131,14 @@ func (st *stream) request(source *settings, q query, page string) (r request, er
 			return r, failf(refused, "the header %s would hold a line break or a control character", name).hint("Mend its value, or the id.")
 		}
 	}
-	if r.secrets = secrets.values; !st.Raw {
+	if r.secrets = append(secrets.values, keysIn(r.home.Path+"?"+r.home.RawQuery)...); !st.Raw {
 		r.text = st.text
 	}
-	for name, values := range r.url.Query() { // a key may be written into the address
-		if secretName.MatchString(name) && values[0] != q.id && values[0] != page {
-			r.secrets = append(r.secrets, values[0])
+	for _, named := range []map[string][]string{r.url.Query(), r.header} { // a key may be written into the file
+		for name, values := range named {
+			if secretName.MatchString(name) && values[0] != q.id && values[0] != page {
+				r.secrets = append(r.secrets, values[0])
+			}
 		}
 	}
 	return r, secrets.err

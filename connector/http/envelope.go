@@ -214,3 +214,16 @@ func lookUp(root *value, around []*value, path string, names ...string) (found [
 	}
 	return found
 }
+
+// listedAsNext finds the items such as {"rel": "next", "href": …} in lists of links.
+func listedAsNext(lists []*value) (found []*value) {
+	for _, list := range lists {
+		list.each(func(_ []byte, start, end int) bool {
+			if item := (&value{text: list.text[start:end], offset: list.offset + start}); item.named("rel", "relation").scalar() == "next" {
+				found = append(found, item)
+			}
+			return len(found) == 0
+		})
+	}
+	return found
+}

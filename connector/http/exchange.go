@@ -3,6 +3,7 @@ package http
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"maps"
@@ -14,8 +15,6 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
-
-	"github.com/pawl/pawl/connector"
 )
 
 const maxRedirects = 10
@@ -87,6 +86,7 @@ func (c *client) send(ctx context.Context, r request, credential *credential, in
 	defer cancel()
 	answer := &response{secrets: slices.Concat(r.secrets, credential.secrets)}
 	err := answer.receive(timed, r, &guard{c.transport, r, credential}, c.maxResponse, into)
+	unverified, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch withURL, hasURL := errors.AsType[*url.Error](err); {
 	case err == nil:
 		return answer, nil
@@ -98,6 +98,8 @@ func (c *client) send(ctx context.Context, r request, credential *credential, in
 		return nil, asFailure(err)
 	case timed.Err() != nil:
 		return nil, failf(faulty, "no whole answer came within %s", c.Timeout).hint("If the API is that slow, raise the source's `timeout` or narrow the stream's `window`.")
+	case untrusted:
+		return nil, failf(faulty, "the API's certificate is not trusted: %v", unverified.Err).hint("If it comes from an authority of your own, give that as `ca` in the source's `tls`.")
 	case hasURL:
 		return nil, failf(faulty, "the API cannot be reached: %s", scrub(withURL.Err.Error(), answer.secrets)).hint("Check that it is up, and the source's `url`.")
 	}
@@ -188,16 +190,6 @@ func (g *guard) withoutSecrets(query string) string {
 	}), "&")
 }
 
-// scrub hides the secrets that a server has quoted.
-func scrub(text string, secrets []string) string {
-	for _, secret := range secrets {
-		if len(secret) >= 4 {
-			text = strings.NewReplacer(secret, connector.Secret{}.String(), url.QueryEscape(secret), connector.Secret{}.String()).Replace(text)
-		}
-	}
-	return text
-}
-
 var (
 	markup        = regexp.MustCompile(`^\s*<`)
 	passwordField = regexp.MustCompile(`(?i)<input[^>]+type\s*=\s*["']?password`)
@@ -239,14 +231,4 @@ func (a *response) said() string {
 		text = string(a.head)
 	}
 	return quote(text, a.secrets)
-}
-
-func quote(text string, secrets []string) string {
-	const shown = 200
-	if text = strings.Join(strings.Fields(scrub(text, secrets)), " "); text == "" {
-		return ""
-	} else if len(text) > shown {
-		text = text[:shown] + "…"
-	}
-	return ` ("` + strings.ToValidUTF8(text, "") + `")`
 }

@@ -65,6 +65,8 @@ func (f *failure) missing() bool {
 	return f != nil && (f.status == http.StatusNotFound || f.status == http.StatusGone)
 }
 
+func (f *failure) badRequest() bool { return f != nil && f.status == http.StatusBadRequest }
+
 // statusFailure judges a response that is no success. Said is the server's own account of it.
 func statusFailure(response *http.Response, said string) *failure {
 	status := response.StatusCode
@@ -75,16 +77,16 @@ func statusFailure(response *http.Response, said string) *failure {
 	case status == http.StatusTooManyRequests || told && status == http.StatusForbidden:
 		f.kind, f.wait = throttled, wait
 		return f.hint("If this lasts, set `rate` on the source to what the API allows.")
-	case status == http.StatusUnauthorized || status == http.StatusPaymentRequired:
+	case status == http.StatusUnauthorized:
 		f.kind = denied
 		return f.hint("Mend the source's `auth`, or the account that it names.")
 	case status >= 500 || status < 400 || status == http.StatusRequestTimeout || status == http.StatusConflict || status == http.StatusLocked || status == http.StatusTooEarly:
 		f.kind, f.wait = faulty, wait
 		return f
-	case status == http.StatusForbidden:
+	case status == http.StatusForbidden || status == http.StatusPaymentRequired: // either may be about one id
 		return f.hint("Mend the source's `auth`, or the rights of the account that it names.")
 	case f.missing():
-		return f.hint("Check the stream's `from`. If this is how the API says that it has no rows, set `not_found: empty`.")
+		return f.hint("Check the stream's `from`, and the id if it has one. If this is how the API says that it has no rows, set `not_found: empty`.")
 	}
 	return f.hint("Check the stream's request, its `start`, `end` and `window` against the API's manual.")
 }

@@ -24,7 +24,7 @@ type job struct {
 	// checks says that it was empty before. With lanes, it is made while at most so many requests run.
 	checks bool
 	lanes  int
-	// passed says that the watermark is beyond it, so that a false empty answer can lose nothing.
+	// passed says that it has been answered before and the watermark is beyond it, so that a false empty answer can lose nothing.
 	passed bool
 	again  bool // the last poll had it done
 	blank  bool // it was doubted for rows that were all empty
@@ -101,10 +101,12 @@ func (f *fetcher) walk(ctx context.Context, got *fetched) error {
 			}
 			return err
 		})
-		if err != nil {
+		last := g.last
+		if asFailure(err).badRequest() && f.Paging.numbered() && last != nil && last.totalInHeader && g.rows == g.total {
+			break // there is no such page, as the total has said
+		} else if err != nil {
 			return err
 		}
-		last := g.last
 		done, err = g.take(p)
 		if got.rows, got.filled = got.rows+p.rows-p.overlap, got.filled+p.filled; p.rows > 0 {
 			got.pages = append(got.pages, p)
@@ -118,7 +120,7 @@ func (f *fetcher) walk(ctx context.Context, got *fetched) error {
 			return err
 		case p.rows > 0:
 			before = at
-		case done && last != nil && g.total < 0:
+		case done && last != nil && !g.counted() && p.total != g.rows:
 			f.client.leave(&got.lease)
 			if err := f.checkEnd(ctx, got.query, at, before, last); err != nil {
 				return err
@@ -143,7 +145,7 @@ func (f *fetcher) get(ctx context.Context, q query, at place, l *lease, into *sp
 		p, err = f.inspect(q, a)
 		return err == nil && p.filled > 0, err
 	})
-	first := f.newPager().at
+	first := f.Paging.start()
 	switch failed := asFailure(err); {
 	case failed.missing() && (at == first && f.NotFound == "empty" || at != first && f.Paging.numbered()):
 		return &page{total: -1}, nil
@@ -162,6 +164,9 @@ func (f *fetcher) checkPage(g *pager, p *page) error {
 	case p.rows == 0 && g.isTotal && g.rows < g.total && g.last != nil && p.link+p.next == "":
 		f.client.caught()
 		return f.fewer(g, faulty)
+	case p.rows == 0 && p.more == "true" && f.Paging.numbered():
+		f.client.limiter.failed()
+		return failf(faulty, "page %d is empty, and says that more follow", g.pages+1).hint("If the API always says so, set `more: none` in `paging` (%s).", f.where("paging"))
 	case p.rows > 0 && p.filled == 0 && g.pages > 0 && f.EmptyRows != skip && (p.blankDays == 0 || p.blankDays > maxBlankDays):
 		f.client.limiter.failed()
 		return f.allEmpty(faulty)
@@ -174,8 +179,8 @@ func (f *fetcher) checkSum(g *pager, got *fetched) error {
 	switch {
 	case g.rows < g.total:
 		err = f.fewer(g, inconsistent)
-	case g.uneven && g.total < 0 && g.shape != got.shape: // pages that are as uneven a second time are what the API has
-		got.shape, err = g.shape, failf(inconsistent, "one of its pages is shorter than the next")
+	case g.uneven && !g.counted() && g.shape != got.shape: // pages that are as uneven a second time are what the API has
+		got.shape, err = g.shape, failf(inconsistent, "a page before its last is short")
 	default:
 		return nil
 	}

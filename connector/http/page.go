@@ -31,6 +31,9 @@ type page struct {
 	link    string   // to the next page, from the Link header
 	next    string   // the next page's address or token, from the body
 	more    string   // "true" or "false", if it says whether there is a next page
+	paged   bool     // it shows in some other way that it is one of several
+
+	totalInHeader bool
 
 	rows, filled, sound int64
 	blankDays           int // of its rows that have no values
@@ -44,9 +47,10 @@ func (f *fetcher) inspect(q query, a *response) (*page, error) {
 	for _, name := range []string{"X-Total-Count", "X-Total", "X-WP-Total", "Content-Range"} {
 		text := a.Header.Get(name)
 		if total, err := strconv.ParseInt(text[strings.LastIndexByte(text, '/')+1:], 10, 64); err == nil && f.Total == "" && !strings.HasPrefix(text, "bytes") {
-			p.total = total
+			p.total, p.totalInHeader = total, true
 		}
 	}
+	p.paged = p.link != "" && f.Paging.More == ""
 	start := bytes.TrimLeft(a.head, " \t\r\n")
 	isJSON := len(start) > 0 && start[0]|0x20 == '{' // or [
 	if len(start) == 0 && a.size <= headSize {
@@ -152,9 +156,15 @@ func (f *fetcher) inspectJSON(p *page, a *response) error {
 	return nil
 }
 
+var nextNames = []string{
+	"next", "nexturl", "nexturi", "nextlink", "nextpage", "nextpageurl", "nextpageuri", "nextrecordsurl", "@odata.nextlink",
+	"nextcursor", "nextpagetoken", "nexttoken", "nextmarker", "continuationtoken",
+}
+
 func (st *stream) readEnvelope(p *page, root *value, around []*value) {
 	for _, v := range lookUp(root, around, st.Total, "total", "totalcount", "totalresults", "totalitems", "totalrecords", "totalrows", "totalelements", "totalsize", "count", "@odata.count") {
-		if total, err := strconv.ParseInt(v.scalar(), 10, 64); err == nil {
+		echoed := st.Total == "" && p.address != nil && p.address.Query().Get(v.name) == v.scalar() // it is the size of page that was asked for
+		if total, err := strconv.ParseInt(v.scalar(), 10, 64); err == nil && !echoed {
 			p.total = max(p.total, total)
 		}
 	}
@@ -163,14 +173,25 @@ func (st *stream) readEnvelope(p *page, root *value, around []*value) {
 			p.more = text
 		}
 	}
-	for _, v := range lookUp(root, around, st.Paging.Next, "next", "nexturl", "nextlink", "nextpage", "nextpageurl", "@odata.nextlink", "nextcursor", "nextpagetoken", "nexttoken") {
+	usual := append(lookUp(root, around, "", nextNames...), listedAsNext(lookUp(root, around, "", "links", "link"))...)
+	nexts := usual
+	if st.Paging.Next != "" {
+		nexts = lookUp(root, around, st.Paging.Next)
+	}
+	for _, v := range nexts {
 		if v.is('{') {
-			v = v.named("href", "link", "url")
+			v = v.named("href", "link", "url", "uri")
 		}
 		// Of an address and a token, the one that the paging needs counts.
 		if text := v.scalar(); v.says() && (p.next == "" || isAddress(text) != (st.Paging.Type == byToken)) {
 			p.next = text
 		}
+	}
+	if st.Paging.More == "" {
+		several := func(v *value) bool { pages, _ := strconv.Atoi(v.scalar()); return pages > 1 }
+		leads := func(v *value) bool { return v.says() && (!v.is('{') || slices.ContainsFunc(v.open(), (*value).says)) }
+		p.paged = p.paged || slices.ContainsFunc(usual, leads) ||
+			slices.ContainsFunc(lookUp(root, around, "", "totalpages", "lastpage", "numpages", "nbpages"), several)
 	}
 }
 

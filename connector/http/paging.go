@@ -69,6 +69,7 @@ type place struct {
 type pager struct {
 	*stream
 	at       place
+	followed string // the link or the token that led there
 	number   int64
 	overlaps bool  // the next page starts with the last row of the one before, which shows that no row has shifted
 	last     *page // that had rows
@@ -78,20 +79,24 @@ type pager struct {
 	rows     int64           // without those that came twice
 	total    int64           // as the first page has it
 	isTotal  bool            // it is more than the first page's rows, so it does not just count those
+	width    int64           // the rows of the first page
 	uneven   bool            // a page before the last is short
 	shape    uint64          // of the pages' sizes
 }
 
 func (st *stream) newPager() *pager {
-	g := &pager{stream: st, seen: map[uint64]bool{}, total: -1}
-	if st.Paging.First != nil {
-		g.number = *st.Paging.First
-	}
-	if st.Paging.numbered() {
-		g.at.page = strconv.FormatInt(g.number, 10)
-	}
-	return g
+	return &pager{stream: st, at: st.Paging.start(), number: st.Paging.first(), seen: map[uint64]bool{}, total: -1}
 }
+
+// start is the place of the first page.
+func (p *paging) start() place {
+	if !p.numbered() {
+		return place{}
+	}
+	return place{page: strconv.FormatInt(p.first(), 10)}
+}
+
+func (p *paging) first() int64 { return *cmp.Or(p.First, new(int64)) }
 
 func (g *pager) once(id uint64) bool {
 	defer func() { g.seen[id] = true }()
@@ -109,7 +114,7 @@ func shifted() error {
 // take counts a page, and moves to the next one unless this is the last.
 func (g *pager) take(p *page) (done bool, err error) {
 	if g.pages++; g.pages == 1 {
-		g.total, g.isTotal = p.total, p.total > p.rows
+		g.total, g.isTotal, g.width = p.total, p.total > p.rows, p.rows
 	}
 	if g.empties++; p.rows > 0 {
 		if err := g.count(p); err != nil {
@@ -126,14 +131,16 @@ func (g *pager) take(p *page) (done bool, err error) {
 		return g.nextNumber(p), nil
 	}
 	next := map[string]string{byLink: p.link, byNext: p.next, byToken: p.next, "": cmp.Or(p.link, p.next)}[g.Paging.Type]
+	more := p.more == "true" || g.pages == 1 && p.rows > 0 && p.paged
 	switch {
-	case next == "" && p.more == "true", g.Paging.Type == "" && next != "" && p.link == "" && !isAddress(next):
-		return true, failf(inconsistent, "the answer says that there is a next page, and has no link to it").hint("Set `paging` to how the API gives the next page (%s).", g.where("paging"))
-	case next == "" || p.rows == 0 && next == g.at.page:
+	case next == "" && more, g.Paging.Type == "" && next != "" && p.link == "" && !isAddress(next):
+		return true, failf(inconsistent, "the answer says that there is a next page, and has no link to it").hint("Set `paging` to how the API gives the next page, or to none if the first is all (%s).", g.where("paging"))
+	case next == "" || p.rows == 0 && next == g.followed:
 		return true, nil
 	case !g.once(xxh3.HashString(next)):
 		return true, g.loops()
-	case g.Paging.Type == byToken:
+	}
+	if g.followed = next; g.Paging.Type == byToken {
 		g.at.page = next
 		return false, nil
 	}
@@ -166,7 +173,7 @@ func (g *pager) count(p *page) error {
 		}
 	}
 	if last != nil {
-		g.uneven = g.uneven || g.Paging.Type == byPage && p.rows > last.rows
+		g.uneven = g.uneven || g.Paging.Type == byPage && (last.rows != g.width || p.rows > g.width)
 		last.keys, last.contents = nil, nil
 	}
 	g.last, g.empties, g.rows, g.shape = p, 0, g.rows+p.rows-repeats, g.shape*31+uint64(p.rows)
@@ -182,6 +189,8 @@ func (g *pager) nextNumber(p *page) (done bool) {
 	}
 	g.number += step
 	g.at.page = strconv.FormatInt(g.number, 10)
-	counted := (g.isTotal || g.Total != "" && g.total >= 0) && g.rows >= g.total && g.rows > 0
-	return p.rows == p.overlap || counted && p.more != "true"
+	return p.rows == p.overlap || g.counted() && g.rows == g.total && p.more != "true"
 }
+
+// counted tells whether the total can prove the end. One that the rows have passed was something else, such as a page's size.
+func (g *pager) counted() bool { return (g.isTotal || g.Total != "") && g.rows <= g.total }

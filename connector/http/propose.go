@@ -20,7 +20,6 @@ import (
 
 var (
 	webAddress = regexp.MustCompile(`(?i)^https?://`)
-	secretName = regexp.MustCompile(`(?i)key$|token$|secret|passw|pwd|^sig$|signature|credential|^auth|^app_?id$|^code$|^jwt$`)
 	braces     = strings.NewReplacer("{", "%7B", "}", "%7D")
 )
 
@@ -116,7 +115,7 @@ func proposePaging(answer *response, root *value, records string) []connector.Se
 	}
 	number := lookUp(root, around, "", "page", "currentpage", "pagenumber")
 	switch {
-	case nextLink(answer.Header.Values("Link")) != "" || isAddress(first.next) || first.total <= rows && first.more != "true" && first.next == "":
+	case nextLink(answer.Header.Values("Link")) != "" || isAddress(first.next) || first.total <= rows && first.more != "true" && !first.paged:
 		return nil
 	case len(number) > 0 && (number[0].scalar() == "0" || number[0].scalar() == "1"):
 		return settings("the answer numbers its pages", connector.Setting{Key: "type", Value: byPage}, connector.Setting{Key: "first", Value: number[0].scalar()})

@@ -43,7 +43,6 @@ type subject struct {
 	// These are of the current poll.
 	all     span          // from its start to its end
 	silent  []span        // what it does not ask for again, unless a new row comes up
-	passed  day           // the watermark's day when it began
 	partial map[day]int64 // see progress.advance
 	strikes int           // fetches that have failed in a row
 	failure *failure

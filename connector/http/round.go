@@ -34,13 +34,10 @@ type round struct {
 func (r *round) run(ctx context.Context) error {
 	r.dirty, r.fields, r.settleAfter, r.settledAt = map[*subject]bool{}, map[string]bool{}, firstSettle, time.Now()
 	var first, last []job
-	var resumed []*subject
-	for _, s := range r.subjects {
-		if s.stored == nil && r.resumes || r.request.Fresh {
-			resumed = append(resumed, s)
-		}
-	}
-	if err := r.store(resumed); err != nil {
+	// Where an id starts anew is stored before any row is.
+	_, lowered := r.request.Lower[r.Name]
+	anew := slices.DeleteFunc(slices.Clone(r.subjects), func(s *subject) bool { return !lowered && !r.request.Fresh && (s.stored != nil || !r.resumes) })
+	if err := r.store(anew); err != nil {
 		return err
 	}
 	for _, s := range r.subjects {
@@ -81,7 +78,7 @@ func (r *round) of(j job) *subject { return r.reading.subjects[j.id] }
 
 // plan lists an id's fetches, oldest first.
 func (r *round) plan(s *subject) (jobs []job) {
-	s.strikes, s.failure, s.partial, s.silent, s.passed = 0, nil, nil, nil, dayOf(s.Mark)
+	s.strikes, s.failure, s.partial, s.silent = 0, nil, nil, nil
 	if s.Witness != nil {
 		r.known.add(query{id: s.id, Days: s.Witness.Days, After: s.Witness.After})
 	}
@@ -122,6 +119,7 @@ func (r *round) plan(s *subject) (jobs []job) {
 	jobs = r.windows(s, open...)
 	for i := range jobs {
 		jobs[i].again = done.gaps(jobs[i].Days) == nil
+		jobs[i].passed = jobs[i].again && jobs[i].Days.Last <= dayOf(s.Mark) && !r.complete
 	}
 	return jobs
 }
@@ -142,7 +140,7 @@ func (r *round) asked(s *subject) span {
 func (r *round) windows(s *subject, spans ...span) (jobs []job) {
 	for _, days := range spans {
 		for _, window := range days.windows(r.window) {
-			jobs = append(jobs, job{query: query{id: s.id, Days: window}, passed: window.Last <= s.passed && !r.reread && !r.complete})
+			jobs = append(jobs, job{query: query{id: s.id, Days: window}})
 		}
 	}
 	return jobs

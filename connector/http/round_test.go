@@ -141,7 +141,7 @@ func TestDeadIDsStopNoOthers(t *testing.T) {
 	api, ids := apitest.New(apitest.Settings{Delay: 10 * time.Millisecond}), []string{}
 	for n := range 200 {
 		if ids = append(ids, fmt.Sprint("t", n)); n < 40 {
-			api.Tell(ids[n], apitest.Lie{Kind: []string{"500", "500", "404", "403"}[n%4]})
+			api.Tell(ids[n], apitest.Lie{Kind: []string{"500", "500", "404", "403", "402"}[n%5]})
 		}
 	}
 	simulate(t, api, "", prices+"start: 1999-12-01, for_each: ["+strings.Join(ids, ", ")+"]", func(s *simulation) {
@@ -217,6 +217,87 @@ func TestRowThatMovesToALaterWindowEndsNew(t *testing.T) {
 	simulate(t, api, "", `from: "/?from={from}&to={to}", start: 1999-12-24, window: 7d, cursor: at, key: [id], columns: {id: long, at: timestamp}`, func(s *simulation) {
 		if s.once(); !strings.Contains(s.rows["id=1"], "2000-01-01") || s.positions[offsets.MainKey].Watermark != "2000-01-01T00:00:00.000000Z" {
 			t.Errorf("the rows are %v, and the watermark is %s", s.rows, s.positions[offsets.MainKey].Watermark)
+		}
+	})
+}
+
+func TestEarlierStartIsCheckedLikeAnyNewDay(t *testing.T) {
+	api := apitest.New(apitest.Settings{})
+	var positions map[string]offsets.Position
+	simulate(t, api, "", prices+"for_each: [a], window: 7d, start: 1999-12-01", func(s *simulation) {
+		s.once()
+		positions = s.positions
+	})
+	api.Tell("a", apitest.Lie{Kind: "empty", Day: "1999-11-10", Times: 1})
+	simulate(t, api, "", prices+"for_each: [a], window: 7d, start: 1999-11-01", func(s *simulation) {
+		s.positions = positions
+		if s.once(); s.missing(api, "a", "1999-11-01", "1999-11-30") != nil || api.Told("empty") != 1 {
+			t.Errorf("it lacks %s", s.missing(api, "a", "1999-11-01", "1999-11-30"))
+		}
+	})
+}
+
+func TestAnswerOfOtherDaysProvesNothing(t *testing.T) {
+	simulate(t, answering(`{"data": [{"day": "1999-12-30", "close": 1}]}`), "", prices+"for_each: [a], start: 1999-01-01", func(s *simulation) {
+		if s.once(); s.watermark("a") != "" || !strings.Contains(s.incidents[FetchFailed], "only rows of much later days") {
+			t.Errorf("the watermark is %q, with %v", s.watermark("a"), s.incidents)
+		}
+	})
+}
+
+func TestNotFoundAsEmpty(t *testing.T) {
+	api := apitest.New(apitest.Settings{})
+	api.Correct("a", "1999-12-15", "none")
+	api.Tell("a", apitest.Lie{Kind: "404", Day: "1999-12-15"})
+	api.Tell("a", apitest.Lie{Kind: "404", Day: "1999-12-21", Times: 2}) // it is checked like any empty answer
+	simulate(t, api, "", prices+"for_each: [a], window: 1d, start: 1999-12-13, not_found: empty", func(s *simulation) {
+		s.once()
+		if s.exact(api, "a", "1999-12-13"); s.watermark("a") != "1999-12-31" || len(s.incidents) > 0 {
+			t.Errorf("the watermark is %s, with %v", s.watermark("a"), s.incidents)
+		}
+	})
+}
+
+func TestProbeTellsEmptyFromRefused(t *testing.T) {
+	answers := map[string]string{"/queue": `[{"id": 1}]`, "/all": `[{"id": 2}]`}
+	api := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, answers[r.URL.Path]) })
+	simulate(t, api, "", ids+"from: /queue, probe: /all", func(s *simulation) {
+		s.once()
+		answers["/queue"] = "[]"
+		s.once()
+		answers["/all"] = "[]"
+		if err := s.read(s.t.Context(), false); !strings.Contains(fmt.Sprint(err), "and so is that of `probe`") || len(s.rows) != 1 {
+			t.Errorf("got %v, and the rows %v", err, s.rows)
+		}
+	})
+}
+
+func TestEmptyRowsCanBeSkippedOrTaken(t *testing.T) {
+	api := answering(`[{"day": "1999-12-29", "n": 1}, {"day": "1999-12-30", "n": null}, {"day": "1999-12-31", "n": 3}]`)
+	for setting, want := range map[string]string{"reject": "2 1999-12-29", "skip": "2 1999-12-31", "allow": "3 1999-12-31"} {
+		simulate(t, api, "", `from: "/?a={from}&b={to}", start: 1999-12-20, cursor: day, key: [day], columns: {day: date, n: "long?"}, empty_rows: `+setting, func(s *simulation) {
+			s.once()
+			if got := fmt.Sprint(len(s.rows), " ", s.positions[offsets.MainKey].Watermark); got != want {
+				t.Errorf("%s: the rows and the watermark are %s", setting, got)
+			}
+		})
+	}
+}
+
+// The engine forgets a lowered watermark with the first commit, so that has to hold it for each id.
+func TestLoweredWatermarkIsStoredFirst(t *testing.T) {
+	api := apitest.New(apitest.Settings{Delay: time.Second})
+	simulate(t, api, "", prices+"for_each: [a, b], start: 1999-10-01", func(s *simulation) {
+		s.once()
+		s.lower = map[string]string{"rows": "1999-11-10"}
+		if s.follow(time.Millisecond); s.watermark("a") != "1999-11-10" || s.watermark("b") != "1999-11-10" {
+			t.Errorf("the watermarks are %s and %s", s.watermark("a"), s.watermark("b"))
+		}
+		s.lower = nil
+		clear(s.rows)
+		s.once()
+		if s.exact(api, "b", "1999-11-10"); s.watermark("b") != "1999-12-31" {
+			t.Errorf("the watermark is %s", s.watermark("b"))
 		}
 	})
 }

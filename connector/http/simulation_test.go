@@ -32,6 +32,7 @@ type simulation struct {
 	positions map[string]offsets.Position
 	incidents map[connector.Code]string
 	stored    func(offsets.Position) // or nil
+	lower     map[string]string
 }
 
 // network carries requests to a handler, each way in up to a millisecond.
@@ -68,7 +69,7 @@ func simulate(t *testing.T, api http.Handler, settings, stream string, test func
 }
 
 func (s *simulation) read(ctx context.Context, follow bool) error {
-	return s.source.Read(ctx, connector.Request{Task: s.task, Follow: follow, Positions: slices.Collect(maps.Values(s.positions))}, s)
+	return s.source.Read(ctx, connector.Request{Task: s.task, Follow: follow, Lower: s.lower, Positions: slices.Collect(maps.Values(s.positions))}, s)
 }
 
 func (s *simulation) once() {
@@ -111,7 +112,7 @@ func (s *simulation) Begin(connector.Unit) (connector.Writer, error) {
 
 func (s *simulation) Advance(positions ...offsets.Position) error {
 	for _, position := range positions {
-		if before := s.positions[position.Key].Watermark; position.Watermark < before && len(position.Watermark) <= len(before) {
+		if before := s.positions[position.Key].Watermark; s.lower == nil && position.Watermark < before && len(position.Watermark) <= len(before) {
 			s.t.Errorf("the watermark of %s went back from %s to %s", position.Key, before, position.Watermark)
 		}
 		if s.positions[position.Key] = position; s.stored != nil {
@@ -155,7 +156,8 @@ func (w *simulatedWriter) Put(connector.Op, connector.Origin) bool {
 	return invalid == nil
 }
 
-func (w *simulatedWriter) Row() *schema.Builder { return w.builder }
-func (*simulatedWriter) Full() bool             { return false }
-func (*simulatedWriter) Consumed(int64)         {}
-func (*simulatedWriter) End(connector.Outcome)  {}
+func (w *simulatedWriter) Row() *schema.Builder    { return w.builder }
+func (*simulatedWriter) Full() bool                { return false }
+func (*simulatedWriter) Consumed(int64)            {}
+func (*simulatedWriter) End(connector.Outcome)     {}
+func (*simulatedWriter) Refuse(*connector.Refused) {}
