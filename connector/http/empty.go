@@ -165,8 +165,8 @@ func (f *fetcher) checkBlank(ctx context.Context, got *fetched, lastAttempt bool
 	return f.allEmpty(inconsistent)
 }
 
-// checkEnd decides whether an empty page is the end. The page before it is the witness.
-func (f *fetcher) checkEnd(ctx context.Context, q query, end, before place, last *page) error {
+// checkEnd decides whether a page with no new rows is the end. The page before it is the witness.
+func (f *fetcher) checkEnd(ctx context.Context, q query, end, before place, final, last *page) error {
 	var scratch spool
 	defer scratch.close()
 	quiet := &lease{lanes: maxConcurrency}
@@ -182,7 +182,7 @@ func (f *fetcher) checkEnd(ctx context.Context, q query, end, before place, last
 			if err != nil {
 				return err
 			}
-			if at == end && p.rows > 0 || at != end && p.rows != last.rows {
+			if at == end && p.rows > final.rows || at != end && p.rows != last.rows {
 				f.client.caught()
 				return failf(inconsistent, "its last pages have other rows each time that they are asked for")
 			}

@@ -36,6 +36,7 @@ type failure struct {
 	reason string
 	next   string
 	status int
+	onward bool          // it puts the answers for all later days in doubt too
 	wait   time.Duration // that the API has asked for
 }
 

@@ -118,11 +118,11 @@ func (f *fetcher) walk(ctx context.Context, got *fetched) error {
 		case err != nil:
 			f.client.limiter.failed()
 			return err
-		case p.rows > 0:
+		case p.rows > p.overlap:
 			before = at
 		case done && last != nil && !g.counted() && p.total != g.rows:
 			f.client.leave(&got.lease)
-			if err := f.checkEnd(ctx, got.query, at, before, last); err != nil {
+			if err := f.checkEnd(ctx, got.query, at, before, p, last); err != nil {
 				return err
 			}
 		}

@@ -14,9 +14,11 @@ func numbering(around func(w http.ResponseWriter, page, asked int, rows []int) (
 	asked := map[int]int{}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		page, _ := strconv.Atoi(r.FormValue("page"))
-		page = max(page, 1)
+		offset, _ := strconv.Atoi(r.FormValue("offset"))
+		offset = max(offset, page*10-10)
+		page = (offset+5)/10 + 1
 		var ids []int
-		for id := page*10 - 9; id <= min(page*10, 25); id++ {
+		for id := offset + 1; id <= min(offset+10, 25); id++ {
 			ids = append(ids, id)
 		}
 		asked[page]++
@@ -68,6 +70,7 @@ func TestPagesEndOnlyOnProof(t *testing.T) {
 		"the link is in a list": {"", cutting(0, 0, func(page int, _ []int) members {
 			return members{"links": []members{{"rel": "self", "href": "/"}, {"rel": map[bool]string{true: "next"}[page < 3], "href": fmt.Sprint("/?page=", page+1)}}}
 		}), 25, ""},
+		"a page has only the row of the one before": {"paging: offset", cutting(2, 1, saying("ok", true)), 25, ""},
 		"an empty page says that more follow": {numbered, numbering(func(_ http.ResponseWriter, page, _ int, rows []int) (members, []int) {
 			return members{"has_more": page < 3}, map[bool][]int{true: rows}[page != 2]
 		}), 0, "page 2 is empty"},

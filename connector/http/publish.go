@@ -34,12 +34,13 @@ func (r *round) publish(got *fetched) error {
 			err = r.putPage(w, got.query, p, &found)
 		}
 	}
+	unread := found.outside && !found.near && r.window > 0
 	if w.Consumed(1); err == nil && r.complete && found.outside {
 		err = &connector.Refused{
 			Reason: "has rows of days that were not asked for, so under `complete` it proves nothing",
 			Next:   "Check that the API reads {from} and {to} as the first and the last day; {until} is the day after. Or leave `complete` out.",
 		}
-	} else if err == nil && found.outside && !found.near && r.window > 0 {
+	} else if err == nil && unread {
 		err = &connector.Refused{
 			Reason: "has only rows of much later days than were asked for",
 			Next:   "Check the names and the form of the days in the request, and that `cursor` is what the API selects by. If it keeps no such old days, raise `start`.",
@@ -49,7 +50,7 @@ func (r *round) publish(got *fetched) error {
 	}
 	if refused, ok := errors.AsType[*connector.Refused](err); ok {
 		w.Refuse(refused)
-		return cmp.Or(r.out.Advance(), error(failf(unfit, "the answer %s", refused.Reason).hint("%s", refused.Next)))
+		return cmp.Or(r.out.Advance(), error(&failure{kind: unfit, reason: "the answer " + refused.Reason, next: refused.Next, onward: unread}))
 	} else if err != nil {
 		return err
 	}

@@ -57,6 +57,9 @@ func (r *round) end(ctx context.Context, cause error) error {
 	for _, f := range r.failed {
 		s := r.of(f.job)
 		s.failure, s.Failure, s.Fetched = f.failure, r.describe(f.query, f.failure), false
+		if f.onward && !r.reread {
+			s.Done = s.Done.without(span{f.Days.First, s.all.Last})
+		}
 		if s.Done = s.Done.without(f.Days); r.advance == byDays && f.kind < refused && r.reread {
 			s.owe(f.Days)
 		}

@@ -238,10 +238,15 @@ func TestEarlierStartIsCheckedLikeAnyNewDay(t *testing.T) {
 }
 
 func TestAnswerOfOtherDaysProvesNothing(t *testing.T) {
-	simulate(t, answering(`{"data": [{"day": "1999-12-30", "close": 1}]}`), "", prices+"for_each: [a], start: 1999-01-01", func(s *simulation) {
+	api := apitest.New(apitest.Settings{})
+	served := answering(`{"data": [{"day": "1999-12-30", "close": 1}]}`)
+	simulate(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { served.ServeHTTP(w, r) }), "", prices+"for_each: [a], start: 1999-01-01", func(s *simulation) {
 		if s.once(); s.watermark("a") != "" || !strings.Contains(s.incidents[FetchFailed], "only rows of much later days") {
 			t.Errorf("the watermark is %q, with %v", s.watermark("a"), s.incidents)
 		}
+		served = api // nor did the answers for the days near that row
+		s.once()
+		s.exact(api, "a", "1999-01-01")
 	})
 }
 
