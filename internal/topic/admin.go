@@ -226,5 +226,8 @@ func (c *Cluster) Destroy(ctx context.Context) error {
 			}
 		}
 	}
-	return c.failed("deleting the pipeline's groups and topics", err)
+	if err != nil {
+		return c.failed("deleting the pipeline's groups and topics", err)
+	}
+	return c.await(ctx, c.OwnTopics(), 0)
 }

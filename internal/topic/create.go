@@ -33,9 +33,10 @@ func (c *Cluster) Ensure(ctx context.Context, streamTopics []string, keepAll ...
 		if err != nil {
 			return nil, err
 		}
-		if infos, err = c.await(ctx, names); err != nil {
+		if err := c.await(ctx, missing, len(missing)); err != nil {
 			return nil, err
 		}
+		return c.Ensure(ctx, streamTopics, keepAll...) // one that was being deleted may have gone meanwhile
 	}
 	return c.usable(c.withConfigs(ctx, infos, keepAll))
 }
@@ -94,15 +95,14 @@ func (c *Cluster) newTopic(name string, keepAll bool, brokers int) kmsg.CreateTo
 	return t
 }
 
-// await waits for new topics to reach the brokers' metadata.
-func (c *Cluster) await(ctx context.Context, names []string) (infos map[string]Info, err error) {
-	err = within(ctx, requestTimeout, func(ctx context.Context) error {
+// await waits until the brokers' metadata, which lags, has so many of the topics.
+func (c *Cluster) await(ctx context.Context, names []string, existing int) error {
+	return within(ctx, requestTimeout, func(ctx context.Context) error {
 		for {
-			if infos, err = c.Describe(ctx, names...); err != nil || len(infos) == len(names) {
+			if infos, err := c.Describe(ctx, names...); err != nil || len(infos) == existing {
 				return err
 			}
 			time.Sleep(5 * time.Millisecond)
 		}
 	})
-	return infos, err
 }
