@@ -35,6 +35,7 @@ type state struct {
 	Mixed   bool         `json:"mixed,omitempty"`
 	Adds    []string     `json:"adds,omitempty"` // the policy's columns
 	Escaped bool         `json:"escaped,omitempty"`
+	By      []string     `json:"by,omitempty"` // the columns that name the folders
 }
 
 // progress is how far a topic has been delivered.
@@ -90,10 +91,15 @@ func (s *sink) inspect(ctx context.Context, table connector.Table) (*claim, erro
 		return nil, err
 	}
 	adds, escaped := schema.Shape{Columns: table.Policy.Columns()}.Names(), s.Format == "csv" && s.EscapeFormulas
+	by := s.streams[table.Entry].By
 	var changed string
 	switch known := first != "" && c.state.Filled; {
 	case first != "" && !l.owns(first):
 		changed = "`format`, `partition_by` or `buckets`"
+	case known && c.state.By != nil && !slices.Equal(by, c.state.By):
+		changed = "`partition_by`"
+	case known && c.state.Shape.Key != nil && !slices.Equal(keyOf(c.state.Shape), keyOf(l.stored.Shape)):
+		changed = "`key`"
 	case known && !slices.Equal(adds, c.state.Adds):
 		changed = "`mode` or `deletes`"
 	case known && escaped != c.state.Escaped:
@@ -123,8 +129,16 @@ func (s *sink) inspect(ctx context.Context, table connector.Table) (*claim, erro
 	if c.state.Topics == nil {
 		c.state.Topics = map[string]progress{}
 	}
-	c.state.Topics[table.Topic], c.state.Filled, c.state.Adds, c.state.Escaped = known, first != "", adds, escaped
+	c.state.Topics[table.Topic], c.state.Filled, c.state.Adds, c.state.Escaped, c.state.By = known, first != "", adds, escaped, by
 	return c, nil
+}
+
+// keyOf lists what decides a key's bytes, and so its file.
+func keyOf(shape schema.Shape) (key []schema.Column) {
+	for _, name := range shape.Key {
+		key = append(key, schema.Column{Name: name, Type: shape.Columns[shape.Index(name)].Type.Encoding()})
+	}
+	return key
 }
 
 // Check implements connector.Sink.

@@ -22,8 +22,9 @@ func isFormula(text []byte) bool {
 	return len(text) > 0 && strings.IndexByte("=+-@\t\r\n", text[0]) >= 0
 }
 
-func (f csvFormat) escaped(t schema.Type) bool {
-	return f.escapes && (t.Kind == schema.String || t.Kind == schema.Bytes || t.Kind == schema.JSON)
+func (f csvFormat) escaped(column int) bool {
+	c := &f.Columns[column] // a number of any size travels as text
+	return f.escapes && (c.Type.Kind == schema.String && c.Native != "numeric" || c.Type.Kind == schema.Bytes || c.Type.Kind == schema.JSON)
 }
 
 func appendField(dst, text []byte, escaped bool) []byte {
@@ -58,7 +59,7 @@ func (f csvFormat) newWriter(out io.Writer) rowWriter {
 				dst = append(dst, ',')
 			} else {
 				text = schema.AppendText(text[:0], value, t)
-				dst = appendField(dst, text, f.escaped(t))
+				dst = appendField(dst, text, f.escaped(i))
 			}
 		}
 		return dst[:len(dst)-1]
@@ -145,7 +146,7 @@ func (r *csvReader) read() (schema.Fields, error) {
 	r.builder.Reset()
 	for i, column := range r.columns {
 		if column >= 0 && r.fields[i] != nil {
-			r.builder.Canonical(column, unescape(r.fields[i], r.escaped(r.Columns[column].Type)))
+			r.builder.Canonical(column, unescape(r.fields[i], r.escaped(column)))
 		}
 	}
 	return r.finish()

@@ -103,6 +103,19 @@ func TestFoldersThatWouldBeOneAreRefused(t *testing.T) {
 	s.holds(log)
 }
 
+func TestSettingsThatWouldMoveRowsAreRefused(t *testing.T) {
+	s := newShelf(t, "csv", nil)
+	dated := s.writer(s.settings(), "mode: append, partition_by: amount", "id")
+	dated.table.Schema.Columns[2].Type.Kind = schema.Date // whose folders are named as any other date's
+	first := s.writer(s.settings(), "mode: append, partition_by: _published_at", "id").claim()
+	first.must(things(1, 3, "a"))
+	for setting, w := range map[string]*writer{"partition_by": dated, "key": s.writer(s.settings(), "mode: append, partition_by: _published_at", "name")} {
+		if _, err := w.Check(t.Context(), w.table); connector.AsFatal(err) == nil || !strings.Contains(err.Error(), "`"+setting+"`") {
+			t.Errorf("under another %s, Check returned %v", setting, err)
+		}
+	}
+}
+
 func TestAFolderGoesWithItsLastRow(t *testing.T) {
 	s, log := newShelf(t, "csv", nil), slices.Concat(things(1, 2, "a"), things(1, 1, ""), things(2, 2, ""))
 	for end, want := range []string{2: "_pawl by_id=1 by_id=2", 3: "_pawl by_id=2", 4: "_pawl"} {
