@@ -18,6 +18,7 @@ import (
 
 	"github.com/parquet-go/parquet-go"
 
+	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/connectortest"
 	"github.com/pawl/pawl/internal/testkit"
 )
@@ -231,7 +232,17 @@ func (s *shelf) damage(remove, change int64) {
 }
 
 func suite(t *testing.T, format string, s3 *testkit.S3) {
-	connectortest.Sink(t, Driver, func(t *testing.T) connectortest.Destination {
+	driver := Driver // with few files, since each costs a write two syncs
+	driver.NewSink = func(config connector.Config, entries []connector.Entry) (connector.Sink, error) {
+		made, err := newSink(config, entries)
+		if s, ok := made.(*sink); ok {
+			p := s.streams["things"]
+			p.Buckets = min(p.Buckets, 3)
+			s.streams["things"] = p
+		}
+		return made, err
+	}
+	connectortest.Sink(t, driver, func(t *testing.T) connectortest.Destination {
 		s := newShelf(t, format, s3)
 		return connectortest.Destination{
 			Settings: s.settings(), Policies: connectortest.Policies, Inherits: true, Stored: s.stored, Damage: s.damage,
