@@ -59,6 +59,20 @@ func newParser(input Input) (parseFunc, error) {
 	return parseString, noFormat(input)
 }
 
+// exactly lets a parser of numbers or of booleans take only JSON's spelling of them.
+func exactly(parse parseFunc, kind Kind) parseFunc {
+	unlike := fmt.Errorf("is not a plain %s, as the column's others are; to keep it, give the column a type under `columns`", kind)
+	return func(in *input, dst, text []byte) ([]byte, error) {
+		if !in.typed || kind == Boolean {
+			if value, err := jsonscan.Whole(text); err != nil || len(value) < len(text) || (kind == Boolean) != (value[0] == 't' || value[0] == 'f') {
+				return dst, unlike
+			}
+		}
+		in.typed = true
+		return parse(in, dst, text)
+	}
+}
+
 func noFormat(input Input) error {
 	if input.Format != "" {
 		return badSetting(fmt.Errorf("a %s takes no format", input.Type.Kind), "format")

@@ -26,6 +26,8 @@ type Input struct {
 	Nulls    []string // texts that mean NULL
 	Trim     bool     // drop the white space around a string
 	Truncate bool     // drop what is finer than a microsecond
+	// Exact says that nobody chose the type. A number or a boolean is then taken only as JSON spells it, and not from 007 or yes.
+	Exact    bool `json:",omitempty"`
 	Min, Max string
 	Pattern  string // must match the whole string
 	OneOf    []string
@@ -153,6 +155,9 @@ func compileColumn(input Input) (columnRules, error) {
 	var err error
 	if c.parse, err = newParser(input); err != nil {
 		return c, err
+	}
+	if input.Exact && input.Type.Kind <= Decimal && !input.Type.Array {
+		c.parse, c.trim, c.keepsAll = exactly(c.parse, input.Type.Kind), input.Trim, true
 	}
 	c.plain, _ = newParser(Input{Column: input.Column})
 	c.check, err = compileCheck(input)

@@ -11,7 +11,6 @@ import (
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/deliver"
 	"github.com/pawl/pawl/internal/foreign"
-	"github.com/pawl/pawl/internal/ingest"
 	"github.com/pawl/pawl/internal/pipeline"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets"
@@ -85,7 +84,7 @@ func (e *examination) add(stream connector.Stream, task string) {
 	e.streams = append(e.streams, s)
 	e.note("source", s.Name, s.Err)
 	if s.entry.HashKey.IsSet() {
-		_, err := ingest.HashKey(s.entry.HashKey)
+		_, err := topic.HashKey(s.entry.HashKey)
 		e.note("source", s.Name, err)
 	}
 }

@@ -20,17 +20,27 @@ func (s *Stream) newWalker() *walker {
 	return &walker{whole: s.listed() || s.Nested != "flatten", flat: s.listed() || s.Nested == "flatten"}
 }
 
-// fieldsOf lists the fields of a row or a key.
-func (s *Stream) fieldsOf(d datum) (fields []topic.Field, err error) {
+// fieldsOf lists the fields of a row or a key, and the paths of those whose type it does not show.
+func (s *Stream) fieldsOf(d datum) (fields []topic.Field, nulls []string, err error) {
 	if d.avro == nil {
 		w := s.newWalker()
-		return fields, w.walk(d.data, 0, func(path []byte, is form) {
-			field := topic.Field{Column: formColumns[is], Path: string(path)}
+		err = w.walk(d.data, 0, func(path, value []byte) {
+			if formOf(value) == nullForm {
+				nulls = append(nulls, string(path))
+				return
+			}
+			field := topic.Field{Column: formColumns[formOf(value)], Path: string(path)}
 			if field.Name = field.Path; w.flat {
 				field.Name = strings.ReplaceAll(field.Path, ".", "_")
 			}
+			if s.reads(s.Spec.Version, field) || s.reads(s.Spec.Date, field) { // which text cannot be
+				if kind, is := momentKind(value); is {
+					field.Type.Kind = kind
+				}
+			}
 			fields = append(fields, field)
 		})
+		return fields, nulls, err
 	}
 	var inputs []schema.Input
 	if s.listed() {
@@ -45,7 +55,12 @@ func (s *Stream) fieldsOf(d datum) (fields []topic.Field, err error) {
 	for _, input := range inputs {
 		fields = append(fields, topic.Field{Column: input.Column, Path: input.Source()})
 	}
-	return fields, err
+	return fields, nil, err
+}
+
+// reads tells whether a column is read from a field.
+func (s *Stream) reads(column string, field topic.Field) bool {
+	return column != "" && find([]topic.Field{field}, s.sourceOf(column)) == 0
 }
 
 // find looks for a field as a row's readers do: by its exact path, or else by any spelling of that or of its name.
@@ -58,11 +73,11 @@ func find(fields []topic.Field, source string) int {
 }
 
 // learn returns the known fields with those of one row added, or widened to hold its values.
-func (s *Stream) learn(known, fields []topic.Field) ([]topic.Field, error) {
+func (s *Stream) learn(known, fields []topic.Field, nulls []string) ([]topic.Field, error) {
 	known = slices.Clone(known)
 	exact, loose, names, present := map[string]int{}, map[string]int{}, map[string]bool{}, map[string]bool{}
 	note := func(at int) {
-		exact[known[at].Path], loose[schema.Fold(known[at].Path)], names[known[at].Name] = at, at, true
+		exact[known[at].Path], loose[schema.Fold(known[at].Path)], names[strings.ToLower(known[at].Name)] = at, at, true
 	}
 	for at := range known {
 		note(at)
@@ -73,6 +88,9 @@ func (s *Stream) learn(known, fields []topic.Field) ([]topic.Field, error) {
 	}
 	for _, field := range fields {
 		present[field.Path] = true
+	}
+	for _, path := range nulls {
+		present[path] = true
 	}
 	for _, field := range fields {
 		if s.listed() && !wanted[schema.Fold(field.Path)] && !wanted[schema.Fold(field.Name)] {
@@ -90,9 +108,9 @@ func (s *Stream) learn(known, fields []topic.Field) ([]topic.Field, error) {
 			continue
 		case len(known) == schema.MaxColumns:
 			return nil, fmt.Errorf("its fields would make more than the %d columns that a stream may have; list those to keep under `columns`", schema.MaxColumns)
-		case names[field.Name]: // as a.b beside a_b
+		case names[strings.ToLower(field.Name)]: // as a.b beside a_b, or T beside t, which SQLite and DuckDB take for one
 			field.Name = strings.ReplaceAll(field.Path, ".", "__")
-			for names[field.Name] {
+			for names[strings.ToLower(field.Name)] {
 				field.Name += "_"
 			}
 		}
@@ -143,7 +161,7 @@ func (s *Stream) specFor(known topic.Foreign) (schema.Spec, error) {
 		switch at := find(known.Fields, input.Source()); {
 		case at >= 0:
 			if input.From = known.Fields[at].Path; input.Untyped {
-				input.Type, input.Native = known.Fields[at].Type, known.Fields[at].Native
+				input.Type, input.Native, input.Exact = known.Fields[at].Type, known.Fields[at].Native, input.Format == ""
 			}
 		case input.Untyped && isFact:
 			input.Type = schema.Type{Kind: facts[input.Source()], Nullable: true}
@@ -158,7 +176,10 @@ func (s *Stream) specFor(known topic.Foreign) (schema.Spec, error) {
 	}
 	if !s.listed() {
 		for _, field := range known.Fields {
-			spec.Inputs = append(spec.Inputs, schema.Input{Column: field.Column, From: field.Path})
+			spec.Inputs = append(spec.Inputs, schema.Input{Column: field.Column, From: field.Path, Exact: true})
+			if slices.ContainsFunc(s.Spec.Hash, func(name string) bool { return s.reads(name, field) }) { // in whatever spelling
+				spec.Hash = append(slices.Clip(spec.Hash), field.Name)
+			}
 		}
 	}
 	for _, name := range append(slices.Clone(spec.Key), spec.Version, spec.Date) {
@@ -172,7 +193,7 @@ func (s *Stream) specFor(known topic.Foreign) (schema.Spec, error) {
 	for _, path := range known.Key {
 		reads := func(in schema.Input) bool { return schema.Fold(in.Source()) == schema.Fold(path) }
 		if at := find(known.Fields, path); at >= 0 && !slices.ContainsFunc(spec.Inputs, reads) {
-			add(schema.Input{Column: known.Fields[at].Column, From: path})
+			add(schema.Input{Column: known.Fields[at].Column, From: path, Exact: true})
 		}
 		if at := slices.IndexFunc(spec.Inputs, reads); at >= 0 {
 			spec.Key = append(spec.Key, spec.Inputs[at].Name)
@@ -198,7 +219,7 @@ func (s *Stream) sourceOf(column string) string {
 func (s *Stream) learnKey(known topic.Foreign, fields []topic.Field) topic.Foreign {
 	pin := s.keyed() && known.Key == nil
 	for _, field := range fields {
-		named := slices.ContainsFunc(s.Spec.Key, func(column string) bool { return find([]topic.Field{field}, s.sourceOf(column)) == 0 })
+		named := slices.ContainsFunc(s.Spec.Key, func(column string) bool { return s.reads(column, field) })
 		if field.Type.Kind == schema.JSON || pin && slices.Contains(known.Key, field.Path) || !pin && !named {
 			continue
 		}

@@ -111,15 +111,17 @@ func splitJSON(text []byte, found *[parts]datum) bool {
 	if !isObject(text) || !bytes.Contains(text, []byte(`"source"`)) {
 		return false
 	}
-	rows := false
+	rows, others := false, false
 	err := eachPart(text, func(name, value []byte) error {
 		for part, wanted := range partNames {
 			if string(name) == wanted {
 				found[part], rows = jsonDatum(value), rows || part == beforePart || part == afterPart
+				return nil
 			}
 		}
+		others = others || string(name) != "transaction" && string(name) != "message"
 		return nil
 	})
 	op, known := debeziumOps[string(found[opPart].data)]
-	return err == nil && known && isObject(found[sourcePart].data) && (rows || op > Delete)
+	return err == nil && known && isObject(found[sourcePart].data) && (rows || op > Delete && !others)
 }

@@ -1,13 +1,13 @@
 package foreign
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/schema"
 	"github.com/pawl/pawl/schema/avro"
@@ -54,10 +54,11 @@ type Decoder struct {
 	plan    *plan // nil until a row has been read
 	lessons int
 
-	change  Change
-	key     []byte
-	scalar  schema.Scalar
-	deleted map[int32]deletion // by partition, the last that came in an envelope
+	change   Change
+	key      []byte
+	keyTells bool // the record's key is its row's, and so keeps it in one partition
+	scalar   schema.Scalar
+	deleted  map[int32]deletion // by partition, the last that came in an envelope
 }
 
 type deletion struct {
@@ -73,12 +74,11 @@ func NewDecoder(registry Registry, stream *Stream, known *topic.Foreign) (*Decod
 		bareKeys: map[*avro.Type]*avro.Type{}, deleted: map[int32]deletion{},
 	}
 	d.values.connect.envelopes = stream.Envelope != "none"
-	secret, err := stream.HashKey.Resolve()
-	if d.hashKey = []byte(secret); err == nil && secret == "" && len(stream.Spec.Hash) > 0 {
-		err = connector.Fatalf(connector.BadSetting, "its `hash_key` is empty").Hint("Give it a long, random secret.")
-	}
-	if err != nil {
-		return nil, err
+	if len(stream.Spec.Hash) > 0 {
+		var err error
+		if d.hashKey, err = topic.HashKey(stream.HashKey); err != nil {
+			return nil, err
+		}
 	}
 	if known != nil {
 		d.known = *known
@@ -117,6 +117,9 @@ func (d *Decoder) Read(ctx context.Context, record *kgo.Record) (*Change, error)
 		d.known.Debezium = true
 		d.lessons++
 	}
+	if err != nil && c.Key == nil && isInvalid(err) {
+		err = cmp.Or(d.guessKey(ctx, record), err)
+	}
 	return c, err
 }
 
@@ -153,7 +156,7 @@ func (d *Decoder) readRow(ctx context.Context, record *kgo.Record, e event) (err
 		d.plan, d.known.Fields, d.known.Key = p, p.known.Fields, p.known.Key
 		d.lessons++
 	}
-	if !d.known.Scattered && (record.Key == nil || d.known.KeyApart != 0) && !slices.Contains(p.rules.Schema.Key, "kafka_offset") {
+	if !d.known.Scattered && !d.keyTells && !slices.Contains(p.rules.Schema.Key, "kafka_offset") {
 		d.known.Scattered = true
 		d.lessons++
 	}
@@ -163,9 +166,9 @@ func (d *Decoder) readRow(ctx context.Context, record *kgo.Record, e event) (err
 // extend gives a plan that covers a row: the present one, if the row adds nothing.
 func (d *Decoder) extend(ctx context.Context, record *kgo.Record, row datum) (*plan, error) {
 	known, p := d.known, d.plan
-	fields, err := d.stream.fieldsOf(row)
+	fields, nulls, err := d.stream.fieldsOf(row)
 	if err == nil {
-		known.Fields, err = d.stream.learn(known.Fields, fields)
+		known.Fields, err = d.stream.learn(known.Fields, fields, nulls)
 	}
 	if err != nil {
 		return nil, unreadable("%v", err)
@@ -176,7 +179,7 @@ func (d *Decoder) extend(ctx context.Context, record *kgo.Record, row datum) (*p
 		if err != nil && (d.stream.keyed() || !isInvalid(err)) {
 			return nil, err
 		} else if err == nil && !key.isNull() {
-			fields, _ = d.stream.fieldsOf(key) // building says what is wrong with it
+			fields, _, _ = d.stream.fieldsOf(key) // building says what is wrong with it
 			known = d.stream.learnKey(known, fields)
 		}
 	}
@@ -214,8 +217,8 @@ func (d *Decoder) build(ctx context.Context, p *plan, record *kgo.Record, e even
 	if err := d.fill(p, record, e); err != nil {
 		return err
 	}
-	if p.key != nil {
-		if err := d.settleKey(ctx, p, record, e); err != nil {
+	if d.keyTells = p.key == nil; p.key != nil {
+		if err := d.settleKey(ctx, p, record); err != nil {
 			return err
 		}
 	}

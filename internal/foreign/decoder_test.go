@@ -60,6 +60,9 @@ func byID(change func(*foreign.Stream)) foreign.Stream {
 	return stream
 }
 
+// The hash is the HMAC-SHA-256 of the sentence about the fox.
+const secret, hashed = "sixteen letters!", "7180ae8a6687019b35fcbf87592228a889e3c8559ce94853c49c6c1f2a2955a2"
+
 // Each record is its key, its value and what it decodes to, or a part of why it does not. A dash is null.
 var cases = map[string]struct {
 	stream  foreign.Stream
@@ -71,6 +74,7 @@ var cases = map[string]struct {
 		{`{"b":"x","a":1}`, `-`, `delete a=1, b=x`},
 		{`{"a":1,"b":"x","c":2}`, `{"n":1}`, `its key has other fields`},
 		{`{"a":1}`, `{"n":1}`, `b: it is part of the key`},
+		{`{"a":1,"b":"x"}`, `{"a":2}`, `a: its key and its value differ`},
 		{`-`, `-`, `does not say of which row`},
 	}},
 	"a bare key": {foreign.Stream{}, [][3]string{
@@ -99,6 +103,34 @@ var cases = map[string]struct {
 		{`-`, ``, `neither a JSON object`},
 		{`-`, `{"id":1,"d":` + strings.Repeat("[", 300), `nested more than`},
 	}},
+	"types that were guessed": {byID(nil), [][3]string{
+		{`-`, `{"id":7,"n":1,"ok":true}`, `update {"id":7,"n":1,"ok":true}`},
+		{`-`, `{"id":"8","n":"-2","ok":"false"}`, `update {"id":8,"n":-2,"ok":false}`},
+		{`-`, `{"id":"007","n":1}`, `id: "007" is not`},
+		{`-`, `{"id":7,"n":"1,234"}`, `n: "1,234" is not`},
+		{`-`, `{"id":7,"n":""}`, `n: "" is not`},
+		{`-`, `{"id":7,"ok":"NO"}`, `ok: "NO" is not`},
+		{`007`, `-`, `does not say of which row`},
+	}},
+	"names that differ in case": {byID(nil), [][3]string{
+		{`-`, `{"id":1,"t":1,"e":1}`, `update {"id":1,"t":1,"e":1}`},
+		{`-`, `{"id":1,"T":2}`, `update {"id":1,"t":2,"e":null}`},
+		{`-`, `{"id":1,"t":1,"T":2}`, `update {"id":1,"t":1,"e":null,"T_":2}`},
+		{`-`, `{"id":1,"e":null,"E":2}`, `update {"id":1,"t":null,"e":null,"T_":null,"E_":2}`},
+	}},
+	"a version and a date as text": {byID(func(s *foreign.Stream) { s.Spec.Version, s.Spec.Date = "at", "day" }), [][3]string{
+		{`-`, `{"id":1,"at":"1970-01-01T01:00:01+01:00","day":"2026-01-15"}`, `update {"id":1,"at":"1970-01-01T00:00:01.000000Z","day":"2026-01-15"} version 1000000`},
+		{`-`, `{"id":1,"at":"soon"}`, `at: "soon"`},
+	}},
+	"a row that looks like a truncate": {byID(nil), [][3]string{
+		{`-`, `{"id":1,"op":"t","source":{}}`, `update {"id":1,"op":"t","source":{}}`},
+	}},
+	"Debezium under another key than its own": {byID(nil), [][3]string{
+		{`7`, envelope("c", "null", `{"id":1}`), `create {"id":1}`},
+		{`7`, envelope("d", `{"id":1}`, "null"), `delete id=1`},
+		{`7`, envelope("d", `{"id":0}`, "null"), `does not say of which row`},
+		{`7`, `-`, `none`},
+	}},
 	"flattened JSON": {byID(func(s *foreign.Stream) { s.Nested = "flatten" }), [][3]string{
 		{`-`, `{"id":1,"a_b":1,"a":{"b":2,"c":[3]}}`, `update {"id":1,"a_b":1,"a__b":2,"a_c":[3]}`},
 	}},
@@ -112,10 +144,11 @@ var cases = map[string]struct {
 		{`-`, `{"id":1}`, `day: it has no value`},
 	}},
 	"private columns": {byID(func(s *foreign.Stream) {
-		s.Spec.Exclude, s.Spec.Hash, s.HashKey = []string{"card"}, []string{"id"}, connector.NewSecret("key", "")
+		s.Spec.Exclude, s.Spec.Hash, s.HashKey = []string{"card"}, []string{"id"}, connector.NewSecret(secret, "")
 	}), [][3]string{
-		{`-`, `{"id":"The quick brown fox jumps over the lazy dog","card":"4111"}`, `update {"id":"f7bc83f430538424b13298e6aa6fb143ef4d59a14946175997479dbc2d1a3cd8"}`},
-		{`The quick brown fox jumps over the lazy dog`, `-`, `delete id=f7bc83f430538424b13298e6aa6fb143ef4d59a14946175997479dbc2d1a3cd8`},
+		{`-`, `{"id":"The quick brown fox jumps over the lazy dog","card":"4111"}`, `update {"id":"` + hashed + `"}`},
+		{`-`, `{"id":"The quick brown fox jumps over the lazy dog","ID":"The quick brown fox jumps over the lazy dog"}`, `update {"id":"` + hashed + `","ID_":"` + hashed + `"}`},
+		{`The quick brown fox jumps over the lazy dog`, `-`, `delete id=` + hashed},
 	}},
 	"every record": {foreign.Stream{Spec: schema.Spec{Key: []string{"kafka_partition", "kafka_offset"}}}, [][3]string{
 		{`x`, `{"n":1}`, `update {"n":1,"kafka_partition":0,"kafka_offset":0}`},
@@ -208,8 +241,24 @@ func TestRecords(t *testing.T) {
 }
 
 func TestRejectsHoldNothingPrivate(t *testing.T) {
-	if text := newDecoder(t, cases["private columns"].stream).Text(t.Context(), record(0, "-", `{"card":"4111"`)); text != schema.Hidden {
-		t.Fatal(text)
+	for _, name := range []string{"private columns", "listed columns"} {
+		if text := newDecoder(t, cases[name].stream).Text(t.Context(), record(0, "-", `{"card":"4111"`)); text != schema.Hidden {
+			t.Error(name, text)
+		}
+	}
+	d := newDecoder(t, byID(func(s *foreign.Stream) { s.Spec.Exclude = []string{"email"} }))
+	_, _ = d.Read(t.Context(), record(0, "ann@example.com", `{"id":1,"email":"ann@example.com"}`))
+	if _, err := d.Read(t.Context(), record(1, "ann@example.com", "-")); err == nil || strings.Contains(err.Error(), "ann") {
+		t.Error(err)
+	}
+}
+
+func TestRowsAreScatteredUnlessTheRecordsKeyIsTheirs(t *testing.T) {
+	for key, want := range map[string]bool{"1": false, `{"id":1}`: false, "-": true, "2": true, "session": true, `{"shop":1}`: true} {
+		d := newDecoder(t, byID(nil))
+		if _, err := d.Read(t.Context(), record(0, key, `{"id":1}`)); err != nil || d.Layout(&topic.Layout{}).Foreign.Scattered != want {
+			t.Errorf("under the key %s, it should be %t: %v", key, want, err)
+		}
 	}
 }
 

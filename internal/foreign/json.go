@@ -2,6 +2,7 @@ package foreign
 
 import (
 	"bytes"
+	"regexp"
 	"strconv"
 
 	"github.com/pawl/pawl/schema"
@@ -39,7 +40,7 @@ func isObject(text []byte) bool { return len(text) > 0 && text[0] == '{' }
 
 func isNumber(text []byte) bool {
 	if value, err := jsonscan.Whole(text); err == nil {
-		return formOf(value)&(integerForm|numberForm) != 0 && value[0] != 'n'
+		return formOf(value)&(integerForm|numberForm) != 0
 	}
 	return string(text) == "NaN" || string(bytes.TrimPrefix(text, []byte{'-'})) == "Infinity"
 }
@@ -53,6 +54,7 @@ const (
 	numberForm
 	stringForm
 	jsonForm
+	nullForm
 )
 
 // numeric holds any number exactly.
@@ -70,6 +72,8 @@ func formOf(value []byte) form {
 	switch value[0] {
 	case 't', 'f':
 		return booleanForm
+	case 'n':
+		return nullForm
 	case '"':
 		return stringForm
 	case '{', '[':
@@ -88,25 +92,40 @@ func formOf(value []byte) form {
 	return integerForm
 }
 
+var moment = regexp.MustCompile(`^"\d{4}-\d\d-\d\d(?:([T ][\d:.]+)([Z+-].*)?)?"$`)
+
+// momentKind tells which kind of moment a JSON value spells in ISO 8601, if any.
+func momentKind(value []byte) (kind schema.Kind, is bool) {
+	switch parts := moment.FindSubmatch(value); {
+	case parts == nil:
+		return kind, false
+	case parts[1] == nil:
+		return schema.Date, true
+	case parts[2] == nil:
+		return schema.Datetime, true
+	}
+	return schema.Timestamp, true
+}
+
 // walker finds the fields of JSON objects that have no schema.
 type walker struct {
 	whole, flat bool // a nested object is a field; its members are
 	path        []byte
 }
 
-// walk passes on each field that is not null, with its path.
-func (w *walker) walk(object []byte, prefix int, each func(path []byte, is form)) error {
+// walk passes on each field's path and value.
+func (w *walker) walk(object []byte, prefix int, each func(path, value []byte)) error {
 	return eachPart(object, func(name, value []byte) (err error) {
 		if bytes.IndexByte(name, '\\') < 0 {
 			w.path = append(w.path[:prefix], name...)
 		} else if w.path, err = jsonscan.Unescape(w.path[:prefix], name); err != nil {
 			return err
 		}
-		if value[0] == 'n' || len(name) == 0 {
+		if len(name) == 0 {
 			return nil
 		}
 		if value[0] != '{' || w.whole {
-			each(w.path, formOf(value))
+			each(w.path, value)
 		}
 		if value[0] != '{' || !w.flat {
 			return nil

@@ -58,30 +58,43 @@ func (d *Decoder) readKey(ctx context.Context, p *plan, record *kgo.Record) (sch
 
 // settleKey completes the key of a row that has been filled. Where `key` names columns,
 // the row's own values count, and the record's key is only watched for being something else.
-func (d *Decoder) settleKey(ctx context.Context, p *plan, record *kgo.Record, e event) error {
+func (d *Decoder) settleKey(ctx context.Context, p *plan, record *kgo.Record) error {
 	if record.Key == nil || d.known.KeyApart != 0 && !d.stream.keyed() {
-		return nil
-	}
-	columns, row := p.rules.Schema.KeyColumns, p.row.fields
-	missing := false
-	for _, column := range columns {
-		missing = missing || row[column] == nil
-	}
-	if e.enveloped && !missing && !d.stream.keyed() {
 		return nil
 	}
 	values, err := d.readKey(ctx, p, record)
 	if err != nil && (d.stream.keyed() || !isInvalid(err)) {
 		return err
 	}
+	d.keyTells = err == nil
 	for i, value := range values {
-		switch own := row[columns[i]]; {
-		case own == nil || d.stream.keyed():
-			p.row.builder.Published(columns[i], value)
-		case value != nil && !bytes.Equal(own, value) && d.known.KeyApart == 0:
-			d.known.KeyApart = max(1, d.change.Place.Time)
+		column := p.rules.Schema.KeyColumns[i]
+		switch own := p.row.fields[column]; {
+		case own == nil:
+			p.row.builder.Published(column, value)
+		case value == nil || bytes.Equal(own, value):
+		case d.stream.keyed():
+			return &schema.Invalid{Column: p.rules.Inputs[column].Name, Reason: "its key and its value differ in this; to go by the value, name the columns that identify a row under `key`"}
+		case d.known.KeyApart == 0:
+			d.known.KeyApart, d.keyTells = max(1, d.change.Place.Time), false
 			d.lessons++
 		}
+	}
+	return nil
+}
+
+// guessKey gives a record that cannot be read the key of the row that its own key names, so that a later record can mend its reject.
+func (d *Decoder) guessKey(ctx context.Context, record *kgo.Record) error {
+	p := d.plan
+	if p == nil || p.key == nil || record.Key == nil || d.known.KeyApart != 0 {
+		return nil
+	}
+	values, err := d.readKey(ctx, p, record)
+	if err == nil {
+		d.key = p.key.builder.Rules().Schema.AppendKey(d.key[:0], values)
+		d.change.Key = d.key
+	} else if !isInvalid(err) {
+		return err
 	}
 	return nil
 }
@@ -89,13 +102,14 @@ func (d *Decoder) settleKey(ctx context.Context, p *plan, record *kgo.Record, e 
 // readDelete finds the key, and perhaps the version, of a tombstone or of Debezium's delete.
 func (d *Decoder) readDelete(ctx context.Context, record *kgo.Record, e event) error {
 	c, p := &d.change, d.plan
+	apart := d.known.KeyApart != 0 && c.Place.Time >= d.known.KeyApart
 	switch {
-	case p == nil || !e.enveloped && d.echoes(record):
+	case p == nil || !e.enveloped && (d.echoes(record) || apart && d.known.Debezium):
 		c.Op = Nothing
 		return nil
 	case p.key == nil:
 		return errContent
-	case !e.enveloped && !d.stream.keyed() && d.known.KeyApart != 0 && c.Place.Time >= d.known.KeyApart:
+	case !e.enveloped && apart:
 		return unreadable("it is a tombstone, and this topic's records have other keys than their rows' (%s), so it names no row", strings.Join(p.rules.Schema.Key, ", "))
 	}
 	if err := d.fill(p, record, e); err != nil {
@@ -114,9 +128,11 @@ func (d *Decoder) readDelete(ctx context.Context, record *kgo.Record, e event) e
 		return err
 	}
 	for i, column := range p.rules.Schema.KeyColumns {
-		if values != nil && values[i] != nil {
+		switch {
+		case p.isFact(column) || known(column) && !d.stream.keyed():
+		case values != nil && values[i] != nil && !apart:
 			row[column] = values[i]
-		} else if !known(column) && !p.isFact(column) {
+		case !known(column):
 			row[column] = nil
 		}
 	}
@@ -126,6 +142,8 @@ func (d *Decoder) readDelete(ctx context.Context, record *kgo.Record, e event) e
 	case c.Key != nil:
 	case d.known.Debezium && !e.enveloped: // the delete before it has said all
 		c.Op = Nothing
+	case err == nil || d.stream.private(): // the error may quote the key
+		return unreadable("it is a delete that does not say of which row")
 	default:
 		return unreadable("it is a delete that does not say of which row: %v", err)
 	}

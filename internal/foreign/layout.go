@@ -49,7 +49,7 @@ func Describe(ctx context.Context, cluster *topic.Cluster, stream *Stream, store
 	}
 	next := d.Layout(layout)
 	if layout.Foreign != nil {
-		err = layout.Keeps(d.Schema())
+		err = layout.Permits(*next, d.Schema())
 	}
 	return next, err
 }
@@ -92,7 +92,7 @@ func (d *Decoder) Layout(earlier *topic.Layout) *topic.Layout {
 	if earlier.Foreign != nil {
 		known.Truncated = earlier.Foreign.Truncated
 	}
-	layout.Foreign, layout.Key = &known, topic.Framing{Shape: rows.KeySchema().Shape}
+	layout.Foreign, layout.Key, layout.KeyHashing = &known, topic.Framing{Shape: rows.KeySchema().Shape}, topic.KeyHashing(d.plan.rules, d.hashKey)
 	// An earlier shape is only of use for the types that have been widened since.
 	layout.Values = slices.DeleteFunc(slices.Clone(earlier.Values), func(f topic.Framing) bool {
 		return !slices.ContainsFunc(f.Shape.Columns, func(c schema.Column) bool {

@@ -24,7 +24,14 @@ type plan struct {
 	// The rows that it is known to have all columns for.
 	all   bool // `columns` gives every type, and each has been found
 	types map[*avro.Type]bool
-	forms map[string]form // by path
+	forms map[string]sighting // by path
+	met   []bool              // by known field, whether the row that is being looked at has had it
+}
+
+// sighting is what has been learnt of a path: the forms of its values, and the index of its field or -1.
+type sighting struct {
+	forms form
+	field int
 }
 
 func (d *Decoder) newPlan(known topic.Foreign) (*plan, error) {
@@ -32,7 +39,7 @@ func (d *Decoder) newPlan(known topic.Foreign) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &plan{known: known, types: map[*avro.Type]bool{}, forms: map[string]form{}}
+	p := &plan{known: known, types: map[*avro.Type]bool{}, forms: map[string]sighting{}, met: make([]bool, len(known.Fields))}
 	p.all = d.stream.listed() && !slices.ContainsFunc(d.stream.Spec.Inputs, func(in schema.Input) bool { return in.Untyped || find(known.Fields, in.Source()) < 0 })
 	var required []string
 	for i, input := range spec.Inputs {
@@ -97,7 +104,13 @@ func (p *plan) covers(row datum, w *walker) bool {
 		return p.all || p.types[row.avro]
 	}
 	covered := true
-	err := w.walk(row.data, 0, func(path []byte, is form) { covered = covered && p.forms[string(path)]&is != 0 })
+	clear(p.met)
+	err := w.walk(row.data, 0, func(path, value []byte) {
+		seen := p.forms[string(path)]
+		if covered = covered && seen.forms&formOf(value) != 0; covered && seen.field >= 0 {
+			covered, p.met[seen.field] = !p.met[seen.field], true // two spellings in one row are two fields
+		}
+	})
 	return covered && err == nil
 }
 
@@ -110,7 +123,13 @@ func (p *plan) cover(row datum, w *walker) {
 	if len(p.forms) > 16*schema.MaxColumns {
 		clear(p.forms)
 	}
-	_ = w.walk(row.data, 0, func(path []byte, is form) { p.forms[string(path)] |= is }) // learning has validated it
+	_ = w.walk(row.data, 0, func(path, value []byte) { // learning has validated it
+		seen, known := p.forms[string(path)]
+		if seen.forms |= formOf(value); !known {
+			seen.field = find(p.known.Fields, string(path))
+		}
+		p.forms[string(path)] = seen
+	})
 }
 
 // filler fills a builder from datums.

@@ -35,5 +35,8 @@ type Stream struct {
 	HashKey connector.Secret
 }
 
+// private tells whether records may hold values that must not be stored or shown.
+func (s *Stream) private() bool { return s.listed() || len(s.Spec.Exclude)+len(s.Spec.Hash) > 0 }
+
 // keyed tells whether a row's key is the record's.
 func (s *Stream) keyed() bool { return s.Spec.Key == nil && !s.Spec.ByContent }

@@ -25,7 +25,7 @@ func (d *Decoder) Objects(c *Change) (key, row []byte) {
 
 // Text spells a record for a reject: as JSON if it can, and without what must not be stored.
 func (d *Decoder) Text(ctx context.Context, record *kgo.Record) string {
-	if len(d.stream.Spec.Exclude)+len(d.stream.Spec.Hash) > 0 {
+	if d.stream.private() {
 		return schema.Hidden
 	}
 	prefix, raw := "", record.Value

@@ -1,9 +1,6 @@
 package ingest
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
 	"slices"
 
 	"github.com/pawl/pawl/connector"
@@ -39,33 +36,17 @@ func (s *stream) pin(info topic.Info) (records []topic.Record, err error) {
 	return records, err
 }
 
-// HashKey resolves a stream's `hash_key`.
-func HashKey(setting connector.Secret) ([]byte, error) {
-	const shortest = 16
-	secret, err := setting.Resolve()
-	if err == nil && len(secret) < shortest {
-		err = connector.Fatalf(connector.BadSetting, "its hash_key is shorter than %d characters, so hashed values could be guessed", shortest).
-			Hint("Make one with `openssl rand -hex 32`.")
-	}
-	return []byte(secret), err
-}
-
 // useHashKey gives the rules their secret. If key columns are hashed, it returns what tells that secret from others.
 func (s *stream) useHashKey() (string, error) {
 	if !s.HashKey.IsSet() {
 		return "", nil
 	}
-	secret, err := HashKey(s.HashKey)
+	secret, err := topic.HashKey(s.HashKey)
 	if err != nil {
 		return "", err
 	}
 	s.Rules = s.Rules.WithHashKey(secret)
-	if s.Rules.ByContent || slices.ContainsFunc(s.Rules.Schema.KeyColumns, s.Rules.Hashed) {
-		mac := hmac.New(sha256.New, secret)
-		mac.Write([]byte("pawl layout"))
-		return "under the secret " + hex.EncodeToString(mac.Sum(nil)[:4]), nil
-	}
-	return "", nil
+	return topic.KeyHashing(s.Rules, secret), nil
 }
 
 func (s *stream) isEmpty() (bool, error) {

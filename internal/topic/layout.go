@@ -144,9 +144,6 @@ func (c *Cluster) Evolve(ctx context.Context, pinned *Layout, want Layout, rows 
 	return &want, append(records, record, Record{c.StateTopic(), LayoutFolder + want.Stream, offsets.Seal(want)}), nil
 }
 
-// Keeps fails if rows of the schema have another key or version than the layout's.
-func (l *Layout) Keeps(rows *schema.Schema) error { return l.allows(*l, rows) }
-
 func (l *Layout) allows(want Layout, rows *schema.Schema) error {
 	for _, pin := range [][3]string{
 		{"topic", l.Topic, want.Topic},
@@ -158,7 +155,10 @@ func (l *Layout) allows(want Layout, rows *schema.Schema) error {
 		{"content key's columns", contentOf(l.Current().Shape), contentOf(rows.Shape)},
 		{"key's hashing", l.KeyHashing, want.KeyHashing},
 	} {
-		if pin[1] != pin[2] {
+		if pin[1] != pin[2] && l.Foreign != nil {
+			return connector.Fatalf(connector.SettingChanged, "its %s was [%s] when it was first delivered, and is [%s] now", pin[0], pin[1], pin[2]).
+				Hint("The table's rows depend on that, so change it back. To start over, give the stream a new name and a new table.")
+		} else if pin[1] != pin[2] {
 			return connector.Fatalf(connector.SettingChanged, "its %s was [%s] when it first published, and is [%s] now", pin[0], pin[1], pin[2]).
 				Hint("Records in the topic depend on that, so change it back.\n%s", connector.StartOver)
 		}
