@@ -2,8 +2,10 @@ package connector
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"iter"
+	"time"
 
 	"github.com/pawl/pawl/offsets"
 	"github.com/pawl/pawl/schema"
@@ -80,6 +82,8 @@ type Write struct {
 	// Whole says that the replay has every key of the topic, and asks for Counts.Extra. Exact also treats
 	// those keys as deleted, in the way of the table's Policy, and has a Guarded merge forget the versions that it had.
 	Whole, Exact bool
+	// At is when Exact takes them to have been deleted, in microseconds from 1970, or 0 for now.
+	At int64
 	// Dry has a replay only compare. It writes nothing, and counts what it would have.
 	Dry bool
 	// Tolerance is how many of so many rows may be refused before the write is given up.
@@ -88,6 +92,9 @@ type Write struct {
 	// If it fails, nothing is committed. It must fail if there are more than the tolerance.
 	BeforeCommit func(refused []Refusal, rows int64) error
 }
+
+// DeletedAt is At, or else the present.
+func (w *Write) DeletedAt() int64 { return cmp.Or(w.At, time.Now().UnixMicro()) }
 
 // Batch holds one row for each key if the Table collapses. Otherwise it holds every record, each
 // key's together, and a partition's in the order of their offsets. It is valid until the next is asked for.

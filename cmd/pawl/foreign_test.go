@@ -1,8 +1,10 @@
 package main
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -11,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/linkedin/goavro/v2"
@@ -89,6 +92,23 @@ func othersTopics(t *testing.T) extension {
 				ts.Check(err)
 				awaitPartitions(ts, number(ts, args[0]))
 			},
+			// drop: deletes the topic
+			"drop": func(ts *testscript.TestScript, _ []string) {
+				_, err := admin.DeleteTopic(t.Context(), ts.Getenv("TOPIC"))
+				ts.Check(err)
+			},
+			// pad PARTITION: sends more than one fetch brings, all of the row with id 0
+			"pad": func(ts *testscript.TestScript, args []string) {
+				noise := make([]byte, 400_000)
+				for range 8 {
+					rand.Read(noise)
+					send(ts, args[0], &kgo.Record{Value: fmt.Appendf(nil, `{"id": 0, "pad": "%x"}`, noise)})
+				}
+			},
+			// signal STOP|CONT: to the first process in the background
+			"signal": func(ts *testscript.TestScript, args []string) {
+				ts.Check(ts.BackgroundCmds()[0].Process.Signal(map[string]os.Signal{"STOP": syscall.SIGSTOP, "CONT": syscall.SIGCONT}[args[0]]))
+			},
 			// expire PARTITION OFFSET: the records before it go, as under retention
 			"expire": func(ts *testscript.TestScript, args []string) {
 				var before kadm.Offsets
@@ -138,6 +158,18 @@ func othersTopics(t *testing.T) extension {
 				record.Value, err = codec.BinaryFromNative(record.Value, native)
 				ts.Check(err)
 				send(ts, "0", record)
+			},
+			// refer SCHEMA_FILE USED_FILE: registers a schema that refers to another, and sets $ID to its prefix
+			"refer": func(ts *testscript.TestScript, args []string) {
+				registry, err := sr.NewClient(sr.URLs(ts.Getenv("REGISTRY")))
+				ts.Check(err)
+				used, err := registry.CreateSchema(t.Context(), ts.Getenv("TOPIC")+"-used", sr.Schema{Schema: ts.ReadFile(args[1])})
+				ts.Check(err)
+				registered, err := registry.CreateSchema(t.Context(), ts.Getenv("TOPIC")+"-value", sr.Schema{
+					Schema: ts.ReadFile(args[0]), References: []sr.SchemaReference{{Name: "Buyer", Subject: used.Subject, Version: used.Version}},
+				})
+				ts.Check(err)
+				ts.Setenv("ID", fmt.Sprintf("%%00%%00%%00%%%02x%%%02x", registered.ID>>8, registered.ID&0xff))
 			},
 			// registry STATUS: something else answers so in its place, or with 0 no longer
 			"registry": func(ts *testscript.TestScript, args []string) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/schema"
@@ -109,7 +108,7 @@ func (k *keyed) retire() (changes bool) {
 	}
 	k.found.Extra++
 	k.list(connector.Extra, last, nil)
-	switch now := time.Now().UnixMicro(); {
+	switch now := k.DeletedAt(); {
 	case !k.Exact && k.Mode != connector.Overwrite:
 		return false
 	case end < 0:

@@ -15,7 +15,7 @@ import (
 // Nothing else goes into a window, which is why a replay, from anywhere, gives those that delivery did.
 
 func (m *merge) history() mode {
-	start := m.dialect.Greatest(now(), m.dialect.Micros("t._valid_from")+" + 1")
+	start := m.dialect.Greatest(itoa(m.DeletedAt()), m.dialect.Micros("t._valid_from")+" + 1")
 	return mode{
 		resolve: m.chain, write: m.writeVersions,
 		lingers:  m.sql("s._pawl_anchor is not null and exists (select 1 from {table} as t where {closes})", "closes", m.closes()),

@@ -2,7 +2,6 @@ package sqlsink
 
 import (
 	"context"
-	"time"
 
 	"github.com/pawl/pawl/connector"
 )
@@ -37,7 +36,7 @@ func modeOf(m *merge) mode {
 	case m.Table.Deletes == connector.Soft:
 		merging.resolve, merging.write = m.foldDeletes, m.writing(m.upserting, m.marking)
 		merging.lingers = m.sql("s._pawl_op = {delete} and {present} and t._deleted_at is distinct from s._deleted_at", "present", present)
-		merging.current, merging.retire = "t._deleted_at is null", m.sql("update {table} as t set _deleted_at = {now}", "now", m.dialect.Moment(now()))
+		merging.current, merging.retire = "t._deleted_at is null", m.sql("update {table} as t set _deleted_at = {now}", "now", m.dialect.Moment(itoa(m.DeletedAt())))
 	default: // Deletes go first, which frees their other unique values.
 		merging.write = m.writing(m.deleting, m.upserting)
 		merging.lingers = m.sql("s._pawl_op = {delete} and {present}", "present", present)
@@ -45,8 +44,6 @@ func modeOf(m *merge) mode {
 	}
 	return merging
 }
-
-func now() string { return itoa(time.Now().UnixMicro()) }
 
 func joined(scripts ...script) script {
 	return func(condition string) (statements []statement) {

@@ -43,12 +43,14 @@ func (l *lane) follow(ctx context.Context) error {
 			}
 		case <-subscription.Ready:
 			var records []*kgo.Record
-			if records, err = subscription.Take(); err == nil && len(records) > 0 {
-				if interleaved {
-					topic.Interleave(records)
-				}
+			if interleaved {
+				records, err = l.takeInOrder(ctx, subscription)
+			} else {
+				records, err = subscription.Take()
+			}
+			if err == nil && len(records) > 0 {
 				had := l.rejects.waiting()
-				if err = l.apply(ctx, records, midway); !had && l.rejects.waiting() {
+				if _, err = l.write(ctx, work{records: records, midway: midway}); !had && l.rejects.waiting() {
 					wait = firstWait
 					retry.Reset(wait)
 				}

@@ -34,6 +34,15 @@ func (d *delivery) latestLayout(ctx context.Context, stream Stream) (*topic.Layo
 	if layout == nil || failure != nil || bytes.Equal(offsets.Seal(layout), offsets.Seal(stored)) {
 		return layout, failure
 	}
+	if stored == nil { // storing it pins settings, which the destination may yet ask to have changed
+		rows, err := schema.New(layout.Current().Shape)
+		if err == nil {
+			_, err = d.Sink.Check(ctx, stream.Destination(layout, rows))
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	return layout, d.storeLayout(ctx, layout)
 }
 
@@ -55,7 +64,7 @@ func (d *foreignDecoder) decode(ctx context.Context, t *transaction, record *kgo
 	switch {
 	case err != nil && !invalid:
 		return nil, err
-	case !t.keepsRows() && change.Op != foreign.Truncate && change.Place.Before(t.layout.Foreign.Truncated):
+	case t.voids(change.Place):
 		return change.Key, nil
 	case invalid:
 		return change.Key, unreadableError{err}
@@ -140,7 +149,7 @@ func (l *lane) expired(logs []offsets.Log) bool {
 // clipToHorizon keeps a replay from taking a row back to a record whose successor, in another partition, has
 // expired or lies before that partition's span. It leaves out the delivered records that are old enough to have one.
 func (l *lane) clipToHorizon(ctx context.Context, w work, logs []offsets.Log) error {
-	if l.layout.Foreign == nil || !l.layout.Foreign.Scattered || len(logs) == 1 || l.table.Guarded || l.Mode.KeepsChanges() || w.exact {
+	if !l.scattered() || l.Mode.KeepsChanges() || w.exact {
 		return nil
 	}
 	var horizon time.Time
@@ -172,11 +181,54 @@ func (l *lane) clipToHorizon(ctx context.Context, w work, logs []offsets.Log) er
 	return nil
 }
 
+// reusesOffsets tells whether the table's keys are the offsets of an earlier topic, whose rows this one's would replace.
+func (l *lane) reusesOffsets() bool {
+	return l.layout.Foreign != nil && slices.Contains(l.table.Schema.Key, "kafka_offset") &&
+		slices.ContainsFunc(l.checkpoints, func(c offsets.Checkpoint) bool { return c.TopicID != l.layout.TopicID })
+}
+
+// scattered tells whether only timestamps order the records of a row.
+func (l *lane) scattered() bool {
+	return l.layout.Foreign != nil && l.layout.Foreign.Scattered && len(l.Partitions) > 1 && !l.table.Guarded
+}
+
 // catchUpInOrder delivers the backlog of several partitions in the order of its timestamps.
 func (l *lane) catchUpInOrder(ctx context.Context) error {
 	ends, err := l.ends(ctx)
 	if err != nil {
 		return err
 	}
-	return l.chunks(ctx, l.upTo(ends), nil, func(records []*kgo.Record) error { return l.apply(ctx, records, map[int32]bool{}) })
+	return l.chunks(ctx, l.upTo(ends), nil, func(records []*kgo.Record) error {
+		_, err := l.write(ctx, work{records: records, midway: map[int32]bool{}})
+		return err
+	})
+}
+
+// takeInOrder takes the records that have arrived, by their timestamps. Partitions are fetched each at its own pace, so
+// where that matters it waits for all that the topic holds. If that is more than a batch, the lane has to catch up again.
+func (l *lane) takeInOrder(ctx context.Context, from *topic.Subscription) (records []*kgo.Record, err error) {
+	var ends []int64
+	if l.scattered() {
+		if ends, err = l.ends(ctx); err != nil {
+			return nil, err
+		}
+	}
+	for lacking, bytes := l.upTo(ends), 0; ; {
+		fresh, err := from.Take()
+		for _, record := range fresh {
+			bytes += len(record.Value)
+			lacking = slices.DeleteFunc(lacking, func(s topic.Span) bool { return s.Partition == record.Partition && s.To <= record.Offset+1 })
+		}
+		if records = append(records, fresh...); err != nil || len(lacking) == 0 {
+			topic.Interleave(records)
+			return records, err
+		} else if len(records) >= batchRecords || bytes >= batchBytes {
+			return nil, errAgain
+		}
+		select {
+		case <-from.Ready:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
 }

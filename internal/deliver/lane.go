@@ -35,6 +35,8 @@ type lane struct {
 	inOneStep   bool                 // this attempt merged its whole backlog at once
 	firstLoad   bool                 // the table was empty when it was claimed
 	truncating  bool                 // the next replay has to apply a truncate
+	rebuilding  bool                 // see isRebuilding
+	unsure      bool                 // an exact replay has met records that cannot be read
 	expected    int64                // the offsets that the progress display still counts on from this lane
 	triedAt     int64                // the tally's count of rows when refused rows were last tried
 }
@@ -72,7 +74,7 @@ func (l *lane) newDecoder(layout *topic.Layout) (*schema.Schema, decoder, error)
 	return d.Schema(), &foreignDecoder{Decoder: d}, nil
 }
 
-// again repeats an attempt for as long as it ends because the stream has a new layout.
+// again repeats an attempt for as long as it ends with errAgain, or at a truncate.
 func (l *lane) again(ctx context.Context, attempt func() error) error {
 	for {
 		if err := l.noteTruncate(ctx, attempt()); !errors.Is(err, errAgain) {
@@ -126,6 +128,9 @@ func (l *lane) claim(ctx context.Context) error {
 		return err
 	}
 	l.firstLoad = !slices.ContainsFunc(l.checkpoints, func(c offsets.Checkpoint) bool { return c.Next != 0 })
+	if l.rebuilding, err = l.isRebuilding(ctx); err != nil {
+		return err
+	}
 	return l.rejects.load(ctx, l)
 }
 
@@ -154,6 +159,10 @@ func (l *lane) logs(ctx context.Context) ([]offsets.Log, error) {
 }
 
 func (l *lane) lost(cause error) error {
+	if l.reusesOffsets() {
+		return connector.Fatalf(connector.PositionLost, "%w, and the key is made of offsets, which have started again", cause).
+			Hint("Name a new table with `to`, then run `pawl resume`.")
+	}
 	if l.layout.Foreign != nil {
 		return connector.Fatalf(connector.PositionLost, "%w", cause).
 			Hint("To go on with what the topic has now, run `pawl replay --stream %s --yes`, then `pawl resume`.\nThe changes that were missed stay missing until the producer sends those rows again.", l.Name)

@@ -141,7 +141,11 @@ func (l *lane) replayRange(ctx context.Context, run *ledger.Run, request ledger.
 	if w.exact && l.expired(logs) {
 		w.exact, w.whole = false, false
 		run.Note("no row was removed, since the topic's oldest records have expired and a row that it lacks may still be current")
+	} else if w.exact && l.unsure {
+		w.exact, w.whole = false, false
+		run.Note("no row was removed, since some records cannot be read and may be of those rows; `pawl rejects` lists them")
 	}
+	w.cautious = w.exact && l.layout.Foreign != nil
 	accepted := request.Exact || request.Kind == ledger.Reset || request.Confirmed && l.layout.Foreign != nil
 	for partition, checkpoint := range l.checkpoints {
 		log := logs[partition]
@@ -151,10 +155,13 @@ func (l *lane) replayRange(ctx context.Context, run *ledger.Run, request ledger.
 		// It neither skips past the checkpoint nor stops short of it, and a comparison ends just there.
 		span := topic.Span{Partition: int32(partition), From: max(log.Start, min(run.From[partition], checkpoint.Next)), To: max(run.To[partition], checkpoint.Next, log.Start)}
 		switch _, lost := l.resumption(checkpoint, offsets.GroupOffset{Offset: -1}, log); {
-		case lost != nil && !accepted:
+		case lost != nil && (!accepted || l.reusesOffsets()):
 			return l.lost(lost)
 		case lost != nil:
 			w.restart, w.whole, span.To = true, w.whole || l.layout.Foreign == nil, log.End
+			if checkpoint.TopicID != log.TopicID {
+				span.From = log.Start
+			}
 		case request.Dry:
 			span.To = checkpoint.Next
 		}
@@ -171,7 +178,10 @@ func (l *lane) replayRange(ctx context.Context, run *ledger.Run, request ledger.
 func (l *lane) replayWork(ctx context.Context, w work, logs []offsets.Log) (connector.Counts, error) {
 	partial := slices.ContainsFunc(w.spans, func(span topic.Span) bool { return span.From > logs[span.Partition].Start })
 	w.whole = w.whole || l.Mode == connector.Overwrite && !partial
-	w, err := l.withTruncate(ctx, w, logs)
+	var err error
+	if l.truncating {
+		w, err = l.withTruncate(ctx, w, logs)
+	}
 	if err == nil {
 		err = l.clipToHorizon(ctx, w, logs)
 	}
@@ -184,16 +194,24 @@ func (l *lane) replayWork(ctx context.Context, w work, logs []offsets.Log) (conn
 
 // catchUp delivers what is waiting, so that a comparison covers it, or else fails as delivery does.
 func (l *lane) catchUp(ctx context.Context, logs []offsets.Log) error {
-	var spans []topic.Span
-	for partition, checkpoint := range l.checkpoints {
-		next, err := l.resumption(checkpoint, offsets.GroupOffset{Offset: -1}, logs[partition])
-		if err != nil {
-			return l.lost(err)
-		}
-		spans = append(spans, topic.Span{Partition: int32(partition), From: next.From, To: logs[partition].End})
+	spans, err := l.undelivered(logs)
+	if err == nil {
+		_, err = l.write(ctx, work{spans: spans})
 	}
-	_, err := l.write(ctx, work{spans: spans})
 	return err
+}
+
+// undelivered lists what is waiting in each partition.
+func (l *lane) undelivered(logs []offsets.Log) (spans []topic.Span, err error) {
+	for _, checkpoint := range l.checkpoints {
+		log := logs[checkpoint.Partition]
+		next, err := l.resumption(checkpoint, offsets.GroupOffset{Offset: -1}, log)
+		if err != nil {
+			return nil, l.lost(err)
+		}
+		spans = append(spans, topic.Span{Partition: checkpoint.Partition, From: next.From, To: log.End})
+	}
+	return spans, nil
 }
 
 func conclude(run *ledger.Run, counts connector.Counts, dry bool) {

@@ -31,10 +31,14 @@ type work struct {
 	news    bool            // the spans have not been delivered before
 	// These are as in connector.Write.
 	whole, exact, dry, restart bool
+	at                         int64
+
+	cautious bool // it removes no row unless every record can be read
+	step     bool // it is one of the two that take the table past a truncate
 }
 
 var (
-	errAgain     = errors.New("the stream has a new layout")
+	errAgain     = errors.New("the attempt has to start again")
 	errAbandoned = errors.New("the sink stopped reading")
 )
 
@@ -68,9 +72,13 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 	t := &transaction{lane: l, work: w, passed: map[string]bool{}}
 	write := connector.Write{
 		Table: l.table, From: l.checkpoints, To: t.targets(), Replay: w.spans != nil, Tolerance: t.tolerance,
-		Whole: w.whole, Exact: w.exact, Dry: w.dry, Restart: w.restart,
+		Whole: w.whole, Exact: w.exact, Dry: w.dry, Restart: w.restart, At: w.at,
 	}
 	write.BeforeCommit = func(refused []connector.Refusal, rows int64) error {
+		if w.cautious && len(t.unreadable) > 0 {
+			l.unsure = true
+			return errAgain
+		}
 		if err := t.setAside(ctx, refused, rows); err != nil {
 			return err
 		}
@@ -104,7 +112,9 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 		}
 	}
 	l.checkpoints, l.truncating = write.To, l.truncating && !w.exact
-	l.mirror.set(l.layout.Topic, l.checkpoints)
+	if !w.step { // which may have interrupted the replay that a reset of the group asked for
+		l.mirror.set(l.layout.Topic, l.checkpoints)
+	}
 	l.Tally.Update(l.Name, func(totals *ledger.Totals) {
 		totals.Merged += counts.Written
 		if w.retried == nil {
