@@ -3,12 +3,17 @@ package http
 import (
 	"context"
 	"net/http"
+	"slices"
 
 	"github.com/pawl/pawl/schema"
 )
 
-// maxBlankDays is for how many days a response may hold nothing but placeholders, and still be an answer.
-const maxBlankDays = 7
+const (
+	// maxBlankDays is for how many days a response may hold nothing but placeholders, and still be an answer.
+	maxBlankDays = 7
+	// nearDays is how long after its window a row may be dated, as a month's is by its last day.
+	nearDays = 31
+)
 
 // query is what one fetch asks for.
 type query struct {
@@ -179,6 +184,10 @@ func (f *fetcher) checkSum(g *pager, got *fetched) error {
 	switch {
 	case g.rows < g.total:
 		err = f.fewer(g, inconsistent)
+	case len(got.pages) > 0 && !slices.ContainsFunc(got.pages, func(p *page) bool { return p.late == 0 || p.late < p.filled }):
+		// An API that does not read the days in a request gives its newest rows.
+		unread := &failure{kind: unfit, reason: "the answer has only rows of much later days than were asked for", onward: true}
+		return unread.hint("Check the names and the form of the days in the request, and that `cursor` is what the API selects by. If it keeps no such old days, raise `start`.")
 	case g.uneven && !g.counted() && g.shape != got.shape: // pages that are as uneven a second time are what the API has
 		got.shape, err = g.shape, failf(inconsistent, "a page before its last is short")
 	default:

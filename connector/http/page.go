@@ -35,10 +35,11 @@ type page struct {
 
 	totalInHeader bool
 
-	rows, filled, sound int64
-	blankDays           int // of its rows that have no values
-	digest              uint64
-	keys, contents      []uint64 // of each row, under paging by number
+	rows, filled   int64
+	late           int64 // of its rows, those that are dated long after the window
+	blankDays      int   // of its rows that have no values
+	digest         uint64
+	keys, contents []uint64 // of each row, under paging by number
 }
 
 // inspect decides whether a response is an answer, before any of its rows is published.
@@ -206,7 +207,9 @@ func (f *fetcher) count(q query, p *page, isText, unframed bool) error {
 		row, verdict := judge.row()
 		switch p.rows++; verdict {
 		case sound:
-			p.sound++
+			if f.window > 0 && f.cursor >= 0 && dayOf(valueOf(row[f.cursor], f.cursorKind)) > q.Days.Last+nearDays {
+				p.late++
+			}
 			fallthrough
 		case invalid, future:
 			p.filled++

@@ -45,7 +45,6 @@ type findings struct {
 	stray   bool // some row is from the future, or has not even a date
 	flawed  bool // some row breaks the rules
 	outside bool // some row is of another day
-	near    bool // some valid row is not of a much later day
 	sound   int64
 	highest int64 // among all valid rows
 }

@@ -12,10 +12,6 @@ import (
 	"github.com/pawl/pawl/schema"
 )
 
-// nearDays is how long after its window a row may be dated, as a month's is by its last day. An API that does
-// not read the days in a request gives its newest rows, and those prove nothing of the window.
-const nearDays = 31
-
 // publish hands over the rows of a fetch as one unit, and notes in the id's progress what they prove.
 func (r *round) publish(got *fetched) error {
 	unit := connector.Unit{
@@ -34,23 +30,17 @@ func (r *round) publish(got *fetched) error {
 			err = r.putPage(w, got.query, p, &found)
 		}
 	}
-	unread := found.outside && !found.near && r.window > 0
 	if w.Consumed(1); err == nil && r.complete && found.outside {
 		err = &connector.Refused{
 			Reason: "has rows of days that were not asked for, so under `complete` it proves nothing",
 			Next:   "Check that the API reads {from} and {to} as the first and the last day; {until} is the day after. Or leave `complete` out.",
-		}
-	} else if err == nil && unread {
-		err = &connector.Refused{
-			Reason: "has only rows of much later days than were asked for",
-			Next:   "Check the names and the form of the days in the request, and that `cursor` is what the API selects by. If it keeps no such old days, raise `start`.",
 		}
 	} else if err == nil {
 		err = r.out.Advance()
 	}
 	if refused, ok := errors.AsType[*connector.Refused](err); ok {
 		w.Refuse(refused)
-		return cmp.Or(r.out.Advance(), error(&failure{kind: unfit, reason: "the answer " + refused.Reason, next: refused.Next, onward: unread}))
+		return cmp.Or(r.out.Advance(), error(failf(unfit, "the answer %s", refused.Reason).hint("%s", refused.Next)))
 	} else if err != nil {
 		return err
 	}
@@ -112,7 +102,7 @@ func (f *findings) note(v verdict, cursor int64, window span, windowed bool) {
 		if newest, known := f.newest[d]; inside && (!known || cursor > newest) {
 			f.newest[d] = cursor
 		}
-		f.outside, f.near = f.outside || !inside, f.near || d <= window.Last+nearDays
+		f.outside = f.outside || !inside
 	case v == invalid || v == unreadable:
 		f.flawed = true
 	case v == blank && (span{window.First - 1, window.Last + 1}).has(d): // the API's days may be those of another zone

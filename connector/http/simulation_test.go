@@ -156,8 +156,7 @@ func (w *simulatedWriter) Put(connector.Op, connector.Origin) bool {
 	return invalid == nil
 }
 
-func (w *simulatedWriter) Row() *schema.Builder    { return w.builder }
-func (*simulatedWriter) Full() bool                { return false }
-func (*simulatedWriter) Consumed(int64)            {}
-func (*simulatedWriter) End(connector.Outcome)     {}
-func (*simulatedWriter) Refuse(*connector.Refused) {}
+func (w *simulatedWriter) Row() *schema.Builder { return w.builder }
+func (*simulatedWriter) Full() bool             { return false }
+func (*simulatedWriter) Consumed(int64)         {}
+func (*simulatedWriter) End(connector.Outcome)  {}
