@@ -37,6 +37,7 @@ type subject struct {
 	progress
 	id       string
 	stored   []byte
+	floor    int64 // the watermark from before a reset, which is shown until the reset has passed it
 	due      time.Time
 	failures int // polls in a row
 
@@ -57,13 +58,15 @@ func (r *reading) load() (err error) {
 		} else if !isID {
 			id = ""
 		}
-		s := &subject{id: id, stored: position.Value}
+		s := &subject{id: id, stored: position.Value, floor: nothing}
 		if s.progress, err = offsets.ValueOf[progress](position); err != nil && !r.request.Fresh {
 			return err
 		}
 		if start := s.Start; r.request.Fresh {
 			s.progress, s.stored = newProgress(), nil
-			s.Start = start
+			if s.Start = start; position.Watermark != "" {
+				s.floor = r.parseWatermark(position.Watermark)
+			}
 		}
 		if lower, lowered := r.request.Lower[r.Name]; lowered {
 			s.lower(r.parseWatermark(lower))
@@ -86,7 +89,7 @@ func (r *reading) list(ctx context.Context) error {
 	for _, id := range ids {
 		s := r.subjects[id]
 		if s == nil {
-			s = &subject{id: id, progress: newProgress()}
+			s = &subject{id: id, progress: newProgress(), floor: nothing}
 			r.subjects[id] = s
 		}
 		if r.resumes && s.Start == "" {
@@ -208,15 +211,15 @@ func (r *reading) changed(subjects []*subject) (positions []offsets.Position) {
 		}
 		s.LiedOn = day(r.client.liedOn.Load())
 		position := offsets.NewPosition(r.Name, key, s.id, s.progress)
-		if position.Watermark = r.watermark(s.Mark); !bytes.Equal(position.Value, s.stored) {
+		if position.Watermark = r.watermark(max(s.Mark, s.floor)); !bytes.Equal(position.Value, s.stored) {
 			positions, s.stored = append(positions, position), position.Value
 		}
-		highest = max(highest, s.Mark)
+		highest = max(highest, s.Mark, s.floor)
 	}
 	if r.ForEach.isSet() && highest > r.highest && positions != nil {
 		if r.highest == nothing {
 			for _, s := range r.subjects {
-				highest = max(highest, s.Mark)
+				highest = max(highest, s.Mark, s.floor)
 			}
 		}
 		summary := offsets.NewPosition(r.Name, offsets.MainKey, "", newProgress())
