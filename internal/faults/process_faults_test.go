@@ -16,11 +16,7 @@ import (
 const pastTheSession = 13 * time.Second
 
 // catch waits for any process to make a request of a kind, and keeps that from being forwarded until it is released.
-func (a *attack) catch(kinds ...moment) (caught, bool) {
-	kind := kinds[a.IntN(len(kinds))]
-	if a.destination != "postgres" && kind >= beginning || a.source == fromOthers && kind < beginning {
-		kind = kinds[0]
-	}
+func (a *attack) catch(kind moment) (caught, bool) {
 	select {
 	case c := <-a.traps[kind]:
 		a.log.Printf("caught process %d at moment %d", c.owner.number, kind)
@@ -32,12 +28,15 @@ func (a *attack) catch(kinds ...moment) (caught, bool) {
 
 // busy picks a process that is about to write, or failing that any. Its request waits for release.
 func (a *attack) busy() (m *process, release func()) {
-	if a.source != fromOthers || a.destination == "postgres" {
-		kinds := []moment{producing, producing, endingTxn, beginning, committing}
-		if a.source == fromOthers {
-			kinds = kinds[3:]
-		}
-		if c, ok := a.catch(kinds...); ok {
+	var kinds []moment
+	if publishes(a.workload) {
+		kinds = append(kinds, producing, producing, endingTxn)
+	}
+	if intoPostgres(a.workload) {
+		kinds = append(kinds, beginning, committing)
+	}
+	if kinds != nil {
+		if c, ok := a.catch(kinds[a.IntN(len(kinds))]); ok {
 			return c.owner, c.release
 		}
 	}

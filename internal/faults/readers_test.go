@@ -110,9 +110,8 @@ func decodeJSON(data []byte) (row, error) {
 
 // readTables judges the destination a few times a second. A look that fails, as when the server is down, counts for nothing.
 func (p *pipeline) readTables(ctx context.Context) {
-	// Large tables are looked at less often.
-	for start := time.Now(); ctx.Err() == nil; last(ctx, p.setting.slowdown*max(400*time.Millisecond, min(5*time.Since(start), 5*time.Second))) {
-		start = time.Now()
+	for ctx.Err() == nil {
+		start := time.Now()
 		for _, s := range p.streams {
 			p.restoring.Lock()
 			if rows, err := p.table.read(s); err == nil {
@@ -125,6 +124,8 @@ func (p *pipeline) readTables(ctx context.Context) {
 			}
 			p.restoring.Unlock()
 		}
+		// Large tables are looked at less often.
+		last(ctx, p.setting.slowdown*max(400*time.Millisecond, min(5*time.Since(start), 5*time.Second)))
 	}
 }
 

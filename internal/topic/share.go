@@ -12,7 +12,7 @@ import (
 // Share is units of work by name: a topic with its partitions, or a task with the one unit 0.
 type Share map[string][]int32
 
-// Whole, added to the partitions that are wanted of a topic, asks for all of them or none.
+// Whole asks for all of a topic's partitions or none, when it is added to those that are wanted.
 // It is never in a share that is given.
 const Whole int32 = -1
 
