@@ -98,6 +98,13 @@ func (m *model) now() []change {
 	return slices.SortedFunc(maps.Values(m.table(m.seq)), func(a, b change) int { return int(a.seq - b.seq) })
 }
 
+// behind is how many changes came after a seq.
+func (m *model) behind(seq int64) int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.seq - seq
+}
+
 // excuse lets the topic skip replaced changes that are made before the result is called.
 func (m *model) excuse() func() {
 	m.mu.Lock()

@@ -156,7 +156,10 @@ func (p *pipeline) startWriting(f feed) {
 					excused()
 					excused = nil
 				}
-				write(fresh + int(p.flood.Load()))
+				// Each whole table is a read of its own, so they are not left to pile up.
+				if s.mode != "overwrite" || s.behind(s.delivered.Load()) < 40 {
+					write(fresh + int(p.flood.Load()))
+				}
 			}
 		})
 	}
@@ -169,7 +172,12 @@ func (p *pipeline) settle() time.Duration {
 	p.stopWriting()
 	p.writers.Wait()
 	var err error
-	if !within(patience-time.Since(start), func() bool { err = p.exact(); return err == nil }) {
+	if !within(patience-time.Since(start), func() bool {
+		if err = p.exact(); err == nil {
+			err = p.mirrored()
+		}
+		return err == nil
+	}) {
 		p.report("%v, %s after the last fault", err, patience)
 		p.pawl("status")
 		for _, m := range p.processes {

@@ -4,6 +4,7 @@ package faults
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/hex"
 	"encoding/json"
@@ -15,6 +16,7 @@ import (
 	"time"
 
 	"github.com/linkedin/goavro/v2"
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
 
@@ -141,4 +143,22 @@ func (p *pipeline) exact() error {
 		}
 	}
 	return nil
+}
+
+// mirrored says why Kafka's tools would still show the destination as behind.
+func (p *pipeline) mirrored() error {
+	ctx, cancel := context.WithTimeout(p.t.Context(), 5*time.Second)
+	defer cancel()
+	offsets, err := p.servers.admin.FetchOffsets(ctx, "pawl."+p.name)
+	for _, s := range p.streams {
+		ends, failure := p.servers.admin.ListEndOffsets(ctx, s.topic)
+		err = cmp.Or(err, failure)
+		ends.Each(func(end kadm.ListedOffset) {
+			// An overwrite stops at the last complete read, which aborted records may follow.
+			if group, _ := offsets.Lookup(s.topic, end.Partition); group.At < end.Offset && s.mode != "overwrite" {
+				err = fmt.Errorf("%s: the group is at offset %d of partition %d, which ends at %d", s.mode, group.At, end.Partition, end.Offset)
+			}
+		})
+	}
+	return err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -233,17 +234,23 @@ func (m *Member) Offsets(ctx context.Context, topic string, partitions []int32) 
 	return found, m.outcome("reading the offsets of", err)
 }
 
-// Mirror commits offsets, by topic and partition, with Pawl's mark.
+// Mirror commits offsets, by topic and partition, with Pawl's mark. It leaves out the partitions
+// of other members, which a replay of the whole topic has also passed, since they have moved on.
 func (m *Member) Mirror(ctx context.Context, next map[string]map[int32]int64) error {
 	request := kmsg.NewPtrOffsetCommitRequest()
 	request.Group = m.group
 	request.InstanceID, request.MemberID, request.Generation = m.identity()
+	m.mu.Lock()
+	held := m.offer.Holds
+	m.mu.Unlock()
 	for topic, partitions := range next {
 		t := kmsg.OffsetCommitRequestTopic{Topic: topic}
 		for partition, offset := range partitions {
-			t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
-				Partition: partition, Offset: offset, LeaderEpoch: -1, Metadata: new(offsets.Mark),
-			})
+			if slices.Contains(held[topic], partition) {
+				t.Partitions = append(t.Partitions, kmsg.OffsetCommitRequestTopicPartition{
+					Partition: partition, Offset: offset, LeaderEpoch: -1, Metadata: new(offsets.Mark),
+				})
+			}
 		}
 		request.Topics = append(request.Topics, t)
 	}
