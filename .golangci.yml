@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [long] # the fault harness's runs that are not for CI
 formatters:
   enable: [gofmt]
 linters:

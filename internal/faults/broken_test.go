@@ -4,20 +4,13 @@ package faults
 
 import (
 	"encoding/json"
-	"flag"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/pawl/pawl/internal/testkit"
 )
-
-var runBroken = flag.Bool("broken", false, "run the broken builds, and not only make sure that their edits still apply")
 
 // edit replaces text in one of the product's files.
 type edit struct{ file, old, new string }
@@ -82,31 +75,9 @@ func overlay(t *testing.T, edits []edit) string {
 	return "-overlay=" + filepath.Join(folder, "overlay.json")
 }
 
-func TestBrokenBuildsAreCaught(t *testing.T) {
-	var binaries []string
+// The broken builds are run by scripts/faults, but their edits must not fall behind the product.
+func TestTheBreakagesStillApply(t *testing.T) {
 	for _, b := range breakages {
-		if flag := overlay(t, b.edits); *runBroken {
-			binaries = append(binaries, build(t, flag))
-		}
-	}
-	if !*runBroken {
-		return
-	}
-	s := startServers(t)
-	var runs sync.WaitGroup
-	defer runs.Wait()
-	for i, b := range breakages {
-		p := startPipeline(t, s, binaries[i], b.on, *seed, underFaults)
-		started(t, p)
-		finding := func() int { return slices.IndexFunc(p.found(), regexp.MustCompile(b.finds).MatchString) }
-		runs.Go(func() {
-			count := newTally()
-			schedule{tally: count, faults: named(b.faults...), until: time.Now().Add(4 * time.Minute), over: func(*pipeline) bool { return finding() >= 0 }}.run([]*pipeline{p})
-			if p.stopWriting(); finding() < 0 {
-				t.Errorf("without %s, %d faults led only to %q", b.name, count.total(), p.found())
-			} else {
-				t.Logf("without %s, after %d faults: %s", b.name, count.total(), p.found()[finding()])
-			}
-		})
+		overlay(t, b.edits)
 	}
 }

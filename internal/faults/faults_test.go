@@ -100,7 +100,7 @@ func TestUnderFaults(t *testing.T) {
 			} else {
 				started(t, pipelines...)
 			}
-			plan := schedule{tally: count, faults: dealt, until: until, limit: until, over: func(*pipeline) bool { return false }}
+			plan := schedule{tally: count, faults: dealt, until: until, limit: until, lingers: *atLeast > 0, over: func(*pipeline) bool { return false }}
 			if *atLeast == 0 {
 				plan.limit = time.Now().Add(4 * time.Minute)
 			}

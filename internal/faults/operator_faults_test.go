@@ -22,7 +22,8 @@ func (a *attack) asking() context.Context {
 }
 
 func (a *attack) replay() bool {
-	return a.pawl(append([]string{"replay"}, [][]string{nil, {"--exact", "--yes"}, {"--from", "20s"}, {"--stream", a.anyStream().name}}[a.IntN(4)]...)...)
+	made, _ := a.request(append([]string{"replay"}, [][]string{nil, {"--exact", "--yes"}, {"--from", "20s"}, {"--stream", a.anyStream().name}}[a.IntN(4)]...)...)
+	return made
 }
 
 // reread types a command that reads the source again. Of files that were not read yet, only each key's last row is then published.
@@ -34,21 +35,21 @@ func reread(args ...string) func(*attack) bool {
 				excuses = append(excuses, s.excuse())
 			}
 		}
-		done := a.pawl(args...)
+		made, done := a.request(args...)
 		// If the command gave up, its request may be done at any time.
 		for _, end := range excuses {
 			if done {
 				end()
 			}
 		}
-		return done
+		return made
 	}
 }
 
 // paused does something between a pause and a resume.
 func (a *attack) paused(meanwhile func() bool, args ...string) bool {
 	defer func() {
-		if !within(2*patience, func() bool { return a.pawl("resume") }) {
+		if !within(2*patience, func() bool { made, _ := a.request("resume"); return made }) {
 			a.report("pawl resume keeps failing")
 		}
 	}()

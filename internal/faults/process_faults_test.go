@@ -21,7 +21,7 @@ func (a *attack) catch(kind moment) (caught, bool) {
 	case c := <-a.traps[kind]:
 		a.log.Printf("caught process %d at moment %d", c.owner.number, kind)
 		return c, true
-	case <-time.After(6 * time.Second):
+	case <-time.After(3 * time.Second):
 		return caught{}, false
 	}
 }

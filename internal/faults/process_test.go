@@ -4,6 +4,7 @@ package faults
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"net/url"
@@ -122,7 +123,7 @@ func (m *process) frozen() bool {
 
 // pawl types a command on another machine, which has no proxies, and tells whether it was done.
 func (p *pipeline) pawl(args ...string) bool {
-	ctx, cancel := context.WithTimeout(p.t.Context(), patience/2)
+	ctx, cancel := context.WithTimeout(p.t.Context(), 20*time.Second)
 	defer cancel()
 	command := child(ctx, p.binary, args...)
 	command.Dir, command.Env = p.folder, []string{"PAWL_CACHE=" + filepath.Join(p.folder, "cache"), "KAFKA=" + strings.Join(p.servers.addresses, ",")}
@@ -133,4 +134,17 @@ func (p *pipeline) pawl(args ...string) bool {
 	p.log.Printf("pawl %s: %v\n%s", strings.Join(args, " "), err, output)
 	const needsALook = 3
 	return err == nil || command.ProcessState.ExitCode() == needsALook
+}
+
+// request types a command, and tells whether its request reached the log, and whether it was also done in time.
+func (a *attack) request(args ...string) (made, done bool) {
+	logged := func() (int64, error) {
+		ends, err := a.servers.admin.ListEndOffsets(a.asking(), a.own("requests"))
+		end, _ := ends.Lookup(a.own("requests"), 0)
+		return end.Offset, cmp.Or(err, ends.Error())
+	}
+	before, unknown := logged()
+	done = a.pawl(args...)
+	after, err := logged()
+	return done || unknown == nil && err == nil && after > before, done
 }

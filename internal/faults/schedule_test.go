@@ -67,7 +67,7 @@ var faults = []fault{
 }
 
 // rests is the longest that each hand waits between faults, so that rows move.
-var rests = map[hand]time.Duration{onProcesses: 1500 * time.Millisecond, byOperator: 10 * time.Second, onServers: 20 * time.Second}
+var rests = map[hand]time.Duration{onProcesses: time.Second, byOperator: 8 * time.Second, onServers: 20 * time.Second}
 
 // attack is one hand's faults on one pipeline.
 type attack struct {
@@ -111,6 +111,7 @@ type schedule struct {
 	faults []fault
 	// Until the first time, all are dealt. From then until the second, only those that have never fired.
 	until, limit time.Time
+	lingers      bool
 	over         func(*pipeline) bool // ends it early for a pipeline
 }
 
@@ -118,8 +119,11 @@ type schedule struct {
 func (s schedule) claim(f fault) (wanted, now bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	wanted = time.Now().Before(s.until) || s.fired[f.name] == 0 && time.Now().Before(s.limit)
-	if now = wanted && (time.Now().Before(s.until) || s.underWay[f.name] == 0); now {
+	// While a broker is slow to come back, the processes get no rest.
+	lingers := s.lingers && f.hand == onProcesses && slices.ContainsFunc(s.faults, func(f fault) bool { return f.hand == onServers && s.underWay[f.name] > 0 })
+	all := time.Now().Before(s.until) || lingers
+	wanted = all || s.fired[f.name] == 0 && time.Now().Before(s.limit)
+	if now = wanted && (all || s.underWay[f.name] == 0); now {
 		s.underWay[f.name]++
 	}
 	return wanted, now

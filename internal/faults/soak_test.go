@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux && long
 
 package faults
 
@@ -18,7 +18,7 @@ import (
 	"github.com/pawl/pawl/internal/testkit"
 )
 
-var soakFor = flag.Duration("soak", 0, "run the soak for so long, such as 1h; its destination is down for a sixth of that")
+var soakFor = flag.Duration("soak", time.Hour, "how long the soak lasts; its destination is down for a sixth of that")
 
 // gauges are what must not grow, and by how much each may differ between two stretches of the soak.
 var gauges = []struct {
@@ -59,9 +59,6 @@ const (
 // TestSoak keeps one process of each of several pipelines going. Leaks show where things are made again,
 // so each step cuts the connections, and every fifth has a replay.
 func TestSoak(t *testing.T) {
-	if *soakFor == 0 {
-		t.Skip("scripts/faults soak runs it")
-	}
 	binary, s := build(t), &servers{t: t, folder: workFolder(t), addresses: []string{testkit.Env(t, "KAFKA")}}
 	s.startDatabases()
 	var pipelines []*pipeline
