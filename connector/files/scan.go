@@ -158,6 +158,8 @@ func (p *pass) visit(seen sighting) error {
 		p.out.Expect(p.Name, -seen.stamp.Size)
 		return err
 	}
+	// The listing may be old by now, and only the bytes that it found are read.
+	v.final = v.final && !slices.ContainsFunc(p.store.glance([]string{seen.path}), func(now stamp) bool { return now != seen.stamp })
 	known, err := v.file, v.examine()
 	switch {
 	case errors.Is(err, format.ErrUnfinished):

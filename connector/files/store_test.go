@@ -26,6 +26,7 @@ import (
 type metered struct {
 	folder
 	read, breakAfter int64
+	afterList        func()
 }
 
 func (m *metered) open(ctx context.Context, seen sighting, from int64) (stored, error) {
@@ -37,13 +38,26 @@ func (m *metered) open(ctx context.Context, seen sighting, from int64) (stored, 
 	return meteredFile{file, io.TeeReader(content, m)}, err
 }
 
-// list dates changes back, so that a stamp is reliable at once.
+// earlier dates changes back, so that a stamp is reliable at once.
+const earlier = int64(time.Hour)
+
 func (m *metered) list(ctx context.Context, base, pattern string) ([]sighting, error) {
 	listed, err := m.folder.list(ctx, base, pattern)
 	for i := range listed {
-		listed[i].stamp.Changed -= int64(time.Hour)
+		listed[i].stamp.Changed -= earlier
+	}
+	if m.afterList != nil {
+		m.afterList()
 	}
 	return listed, err
+}
+
+func (m *metered) glance(paths []string) []stamp {
+	stamps := m.folder.glance(paths)
+	for i := range stamps {
+		stamps[i].Changed -= earlier
+	}
+	return stamps
 }
 
 func (m *metered) Write(p []byte) (int, error) {
@@ -100,11 +114,14 @@ func (*recorder) Holding(string) bool          { return false }
 func (*recorder) Shows(string, []string) error { return nil }
 
 // following starts on a folder, from the recorder's positions. Each call of look tells what it read.
-func following(t *testing.T, store *metered, out *recorder) (look func() string) {
+func following(t *testing.T, store *metered, out *recorder, changes ...func(*stream)) (look func() string) {
 	rules, err := schema.Compile(schema.Spec{Key: []string{"id"}, Inputs: []schema.Input{{Column: schema.Column{Name: "id", Type: schema.Type{Kind: schema.Long}}}}})
 	testkit.Must(t, err)
 	st := &stream{Stream: connector.Stream{Name: "t", Rules: rules}}
 	st.glob, _ = newGlob("*", rules)
+	for _, change := range changes {
+		change(st)
+	}
 	var positions []offsets.Position
 	for _, position := range out.positions {
 		positions = append(positions, position)
@@ -167,6 +184,31 @@ func TestAGrowingFileIsNotHashedWholeEachTime(t *testing.T) {
 	grow(row, "onward 1", little)
 	look = following(t, store, out)
 	grow("", "again 4008", all)
+}
+
+// Other files may take long to read, so by a file's turn its listing is old, and its marker may have come.
+func TestAFileThatGrewSinceItWasListedIsNotFinished(t *testing.T) {
+	for name, c := range map[string]struct {
+		change        func(*stream)
+		first, second string
+	}{
+		"plain":    {func(*stream) {}, "first 1", "onward 2"},
+		"complete": {func(st *stream) { st.complete.Table = true }, "", "first 3"},
+		"marked":   {func(st *stream) { st.complete.Table, st.marker = true, "done" }, "", "first 3"},
+	} {
+		store := &metered{folder: folder(t.TempDir())}
+		write := func(name, text string) { testkit.Must(t, os.WriteFile(store.locate(name), []byte(text), 0o600)) }
+		write("a.csv", "id\n11\n2")
+		store.afterList = func() {
+			write("a.csv", "id\n11\n22\n33\n")
+			write("done", "")
+			store.afterList = nil
+		}
+		look := following(t, store, &recorder{positions: map[string]offsets.Position{}}, c.change)
+		if first, second := look(), look(); first != c.first || second != c.second {
+			t.Errorf("%s: it was read as %q and then %q", name, first, second)
+		}
+	}
 }
 
 func TestAStoreThatBreaksDownRefusesNoFileAndEndsNone(t *testing.T) {
