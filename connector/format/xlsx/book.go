@@ -3,7 +3,6 @@ package xlsx
 
 import (
 	"archive/zip"
-	"cmp"
 	"encoding/xml"
 	"errors"
 	"fmt"
@@ -33,6 +32,7 @@ type Book struct {
 
 	parts    map[string]*zip.File // by name in lower case
 	from1904 bool
+	stale    bool // its writer asks that the formulas be calculated, and may have left 0 for each result
 	styles   []style
 	shared   []byte
 	ends     []uint32 // of each shared string
@@ -81,6 +81,9 @@ func (b *Book) load(main string) error {
 		Properties struct {
 			From1904 bool `xml:"date1904,attr"`
 		} `xml:"workbookPr"`
+		Calculation struct {
+			OnLoad bool `xml:"fullCalcOnLoad,attr"`
+		} `xml:"calcPr"`
 		Sheets []Sheet `xml:"sheets>sheet"`
 	}
 	if err := b.decode(main, &book); err != nil {
@@ -94,7 +97,7 @@ func (b *Book) load(main string) error {
 		sheet.part = links[sheet.ID]
 		b.Sheets = append(b.Sheets, sheet)
 	}
-	if b.from1904 = book.Properties.From1904; err == nil && links["styles"] != "" {
+	if b.from1904, b.stale = book.Properties.From1904, book.Calculation.OnLoad; err == nil && links["styles"] != "" {
 		err = b.loadStyles(links["styles"])
 	}
 	if err == nil && links["sharedStrings"] != "" {
@@ -162,7 +165,11 @@ func (b *Book) loadStyles(name string) error {
 		own[format.ID] = styleOf(format.Code)
 	}
 	for _, cell := range sheet.Cells {
-		b.styles = append(b.styles, cmp.Or(own[cell.Format], builtInStyle(cell.Format)))
+		style, isOwn := own[cell.Format]
+		if !isOwn {
+			style = builtInStyle(cell.Format)
+		}
+		b.styles = append(b.styles, style)
 	}
 	return err
 }

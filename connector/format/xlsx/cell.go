@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/pawl/pawl/schema"
 )
@@ -15,19 +16,22 @@ import (
 // style is what a number format says of a number's meaning.
 type style struct {
 	day, clock bool
-	elapsed    bool  // a length of time, such as [h]:mm
-	zeros      uint8 // the digits of a code such as 00000
+	elapsed    bool   // a length of time, such as [h]:mm
+	mask       string // of a code, such as 00000-0000
 }
 
 var (
+	maskCode    = regexp.MustCompile(`^(0[-0 ]{0,99}0)(;@)?$`)
 	elapsedCode = regexp.MustCompile(`\[(h+|m+|s+)\]`)
 	literalCode = regexp.MustCompile(`"[^"]*"|[\\_*].|\[[^\]]*\]|general|am/pm|a/p`)
+	unquoted    = strings.NewReplacer(`\`, "", `"`, "")
 )
 
 func styleOf(code string) style {
-	if code = strings.ToLower(code); len(code) < 100 && strings.Trim(code, "0") == "" {
-		return style{zeros: uint8(len(code))}
+	if found := maskCode.FindStringSubmatch(unquoted.Replace(code)); found != nil {
+		return style{mask: found[1]}
 	}
+	code = strings.ToLower(code)
 	s := style{elapsed: elapsedCode.MatchString(code)}
 	code = literalCode.ReplaceAllString(code, "")
 	s.clock = s.elapsed || strings.ContainsAny(code, "hs")
@@ -84,7 +88,11 @@ func (c *Cell) Set(b *schema.Builder, input int, room *[]byte) {
 	column := &b.Rules().Inputs[input]
 	switch c.kind {
 	case boolean:
-		b.Scalar(input, &schema.Scalar{Kind: schema.Boolean, Long: int64(c.Text[0] & 1)})
+		value := schema.Scalar{Kind: schema.Boolean}
+		if text := string(c.Text); text != "0" && !strings.EqualFold(text, "false") {
+			value.Long = 1
+		}
+		b.Scalar(input, &value)
 	case uncalculated:
 		b.Fail(column.Name, "it is a formula that was never calculated; open the workbook in a spreadsheet and save it")
 	case failure:
@@ -109,7 +117,7 @@ func (c *Cell) setNumber(b *schema.Builder, input int, room *[]byte) {
 	case err != nil || math.IsNaN(n):
 		b.Text(input, c.Text)
 	case c.day || c.clock:
-		c.setMoment(b, input, n)
+		c.setMoment(b, input, n, room)
 	case kind == schema.Float || kind == schema.Double:
 		b.Canonical(input, c.Text)
 	case math.Abs(n) >= tooLong:
@@ -120,16 +128,28 @@ func (c *Cell) setNumber(b *schema.Builder, input int, room *[]byte) {
 			n, _ = strconv.ParseFloat(string(strconv.AppendFloat(spelt[:0], n, 'e', digits-1, 64)), 64)
 			spelt = strconv.AppendFloat(spelt[:0], n, 'f', -1, 64)
 		}
-		for kind == schema.String && n >= 0 && n == math.Trunc(n) && len(spelt) < int(c.zeros) {
-			spelt = slices.Insert(spelt, 0, '0')
+		if kind == schema.String && n >= 0 && n == math.Trunc(n) {
+			spelt = c.fill(spelt)
 		}
 		*room = spelt
 		b.Canonical(input, spelt)
 	}
 }
 
+// fill puts digits into the mask, from the right.
+func (s style) fill(digits []byte) []byte {
+	for at, i := len(digits), len(s.mask)-1; i >= 0; i-- {
+		if s.mask[i] == '0' && at > 0 {
+			at--
+		} else {
+			digits = slices.Insert(digits, at, s.mask[i])
+		}
+	}
+	return digits
+}
+
 // setMoment reads days from the workbook's epoch, to the millisecond, as a spreadsheet does.
-func (c *Cell) setMoment(b *schema.Builder, input int, serial float64) {
+func (c *Cell) setMoment(b *schema.Builder, input int, serial float64, room *[]byte) {
 	const lastDay, epoch1900, epoch1904, falseLeapDay = 2_958_466, -25_569, -24_107, 60
 	column := &b.Rules().Inputs[input]
 	millis := int64(math.Round(min(max(serial, -1), lastDay) * dayMillis))
@@ -139,10 +159,15 @@ func (c *Cell) setMoment(b *schema.Builder, input int, serial float64) {
 	} else if days < falseLeapDay { // Excel takes 1900 for a leap year
 		epoch++
 	}
+	dayless := c.elapsed || days == 0 && (!c.day || column.Type.Kind == schema.Time)
 	switch {
-	case serial < 0 || days >= lastDay || !c.from1904 && days == falseLeapDay && !c.elapsed:
+	case serial < 0 || days >= lastDay || !c.from1904 && !dayless && (days == 0 || days == falseLeapDay):
 		b.Fail(column.Name, "it is shown as a date, and is no day of a spreadsheet's calendar")
-	case c.elapsed || days == 0 && (!c.day || column.Type.Kind == schema.Time):
+	case c.elapsed && column.Type.Kind == schema.String: // it may be a day or more
+		*room = append(strconv.AppendInt((*room)[:0], millis/time.Hour.Milliseconds(), 10), ':')
+		*room = time.UnixMilli(millis).UTC().AppendFormat(*room, "04:05.999")
+		b.Canonical(input, *room)
+	case dayless:
 		b.Scalar(input, &schema.Scalar{Kind: schema.Time, Scale: 3, Long: millis})
 	case !c.clock && millis%dayMillis == 0:
 		b.Scalar(input, &schema.Scalar{Kind: schema.Date, Long: epoch + days})

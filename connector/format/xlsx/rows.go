@@ -1,6 +1,7 @@
 package xlsx
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -63,13 +64,16 @@ func (r *Rows) row() error {
 		} else if string(r.name()) != "c" {
 			continue
 		}
-		column = max(column+1, columnOf(r.attribute('r')))
+		column = cmp.Or(columnOf(r.attribute('r')), column+1)
 		switch cell, err := r.cell(); {
 		case err != nil:
 			return err
 		case column > maxColumns:
 			return fmt.Errorf("row %d has more than %d columns", r.Number, maxColumns)
-		case !cell.Empty():
+		case cell.Empty():
+		case column <= len(r.Cells):
+			return fmt.Errorf("the cells of row %d are out of order", r.Number)
+		default:
 			r.Cells = append(append(r.Cells, make([]Cell, column-1-len(r.Cells))...), cell)
 		}
 	}
@@ -86,7 +90,7 @@ func columnOf(reference []byte) (column int) {
 func (r *Rows) cell() (Cell, error) {
 	var room [len("inlineStr")]byte
 	kind, styled := string(room[:copy(room[:], r.attribute('t'))]), count(r.attribute('s'))
-	start, formula := len(r.text), false
+	start, formula, valued := len(r.text), false, false
 	for depth := r.depth; ; {
 		found, err := r.inside(depth)
 		if !found && err == nil {
@@ -96,8 +100,9 @@ func (r *Rows) cell() (Cell, error) {
 		case err != nil:
 		case string(name) == "v":
 			r.text, err = r.appendText(r.text)
+			valued = true
 		case string(name) == "is":
-			r.text, err = r.appendRich(r.text)
+			r.text, err = r.appendRich(r.text[:start])
 		case string(name) == "f":
 			formula = true
 		}
@@ -108,9 +113,11 @@ func (r *Rows) cell() (Cell, error) {
 	cell := Cell{Text: r.text[start:]}
 	switch {
 	case len(cell.Text) == 0:
-		if formula && kind != "str" {
+		if formula && (kind != "str" || !valued) {
 			cell.kind = uncalculated
 		}
+	case formula && r.book.stale && kind != "s" && string(cell.Text) == "0":
+		cell.kind = uncalculated
 	case kind == "s":
 		index := count(cell.Text)
 		if index < 0 || index >= len(r.book.ends) {
