@@ -115,6 +115,8 @@ func (s *splitter) blank() bool {
 	return true
 }
 
+var byteOrderMark = []byte("\ufeff")
+
 type csvReader struct {
 	splitter
 	Target
@@ -151,9 +153,11 @@ func (r *csvReader) Next() (bool, error) {
 		switch {
 		case !found:
 			return false, r.in.Err()
+		case bytes.Equal(bytes.TrimPrefix(r.record, byteOrderMark), r.header): // files that were joined repeat their header
+			continue
 		case fault != "":
 			r.Builder.Fail("", fault)
-		case r.blank() || bytes.Equal(r.record, r.header): // files that were joined repeat their header
+		case r.blank():
 			continue
 		case len(r.fields) > maxFields:
 			r.Builder.Fail("", fmt.Sprintf("the row has more than %d fields, which is Pawl's limit", maxFields))

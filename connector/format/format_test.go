@@ -81,6 +81,7 @@ func TestFilesAsPeopleSaveThemGiveTheSameRows(t *testing.T) {
 		"quoted.csv":    "\"id\",\"customer.full_name\"\n\"1\",\"Zoë, B\"\n\"2\",\"\"\n",
 		"spaced.csv":    "id; customer.full_name\n1; Zoë, B\n2; \n",
 		"joined.txt":    "id|customer.full_name\n1|Zoë, B\nid|customer.full_name\n2|\n",
+		"marked.csv":    "\ufeff" + header + "1,\"Zoë, B\"\n\ufeff" + header + "2,\n",
 		"unicode.tsv":   utf16,
 		"lines.jsonl":   `{"id":1,"customer":{"fullName":"Zo\u00eb, B"}}` + "\r\n\n" + `{"customer":null,"ID":"2"}`,
 		"flat":          `{"id":1,"customer.full_name":"Zoë, B"}` + "\n" + `{"id":2.0,"ID":9}` + "\n",
@@ -120,6 +121,8 @@ func TestBadInputIsNamedAndTheRestFlows(t *testing.T) {
 		{"a.json", `[{"id":1}][{"id":2}]`, format.Options{}, []string{`1:{"id":1`, "!goes on after its array"}},
 		{"a.json", `{"n":[2],"data":{"rows":[{"id":1}]},"z":1}`, format.Options{}, []string{"!is one object"}},
 		{"a.json", `{"n":[2],"data":{"rows":[{"id":1}]},"z":1}`, format.Options{Records: "data.rows"}, []string{`1:{"id":1`}},
+		{"a.json", `{"a":{"rows":[{"id":1}],"b":"}\"}"},"c":[{}]} `, format.Options{Records: "a.rows"}, []string{`1:{"id":1`}},
+		{"a.jsonl", `{"rows":[{"id":1}],"b":"{"}` + "\n" + `{"rows":[{"id":2}]}`, format.Options{Records: "rows"}, []string{`1:{"id":1`, "!goes on after its array, on line 2"}},
 		{"a.json", `{"n":[2]}`, format.Options{Records: "data"}, []string{`!has no array at "data"`}},
 	} {
 		if rows, _ := read(c.name, c.content, c.options, true, nil); !slices.EqualFunc(rows, c.want, strings.HasPrefix) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -24,7 +23,7 @@ type jsonReader struct {
 	given   []int // the inputs in Given
 	first   int64 // the offset of an array's first item
 	inArray bool
-	wrapped bool // the array lies inside an object
+	around  int // how many objects the array lies inside
 
 	record []byte
 	line   int64
@@ -35,9 +34,9 @@ type jsonReader struct {
 }
 
 func openJSON(in *Input, options Options, target Target) (Reader, error) {
-	r := &jsonReader{Target: target, in: in, objects: schema.NewObjectReader(target.Builder, false), wrapped: options.Records != "", closed: true}
+	r := &jsonReader{Target: target, in: in, objects: schema.NewObjectReader(target.Builder, false), closed: true}
 	r.raw, r.next, r.given = r.rawText, r.nextLine, slices.Collect(maps.Keys(target.Given))
-	if r.wrapped {
+	if options.Records != "" {
 		if err := r.descend(options.Records); err != nil {
 			return nil, err
 		}
@@ -48,7 +47,7 @@ func openJSON(in *Input, options Options, target Target) (Reader, error) {
 	case first == '[':
 		in.at++
 		r.next, r.first, r.closed, r.inArray = r.nextItem, in.offset(), false, true
-	case r.wrapped:
+	case r.around > 0:
 		return nil, r.noRecords(options.Records)
 	case first == '{':
 		opening, _, _ := bytes.Cut(in.Peek(1<<10), []byte{'\n'})
@@ -126,13 +125,15 @@ func (r *jsonReader) nextItem() (bool, error) {
 		return false, r.broken(at, jsonscan.ErrShort)
 	case rest[at] != ']':
 		return r.value(at)
-	case !r.in.final && (r.wrapped || r.ahead(at+1) < len(r.in.rest())):
+	case !r.in.final && (r.around > 0 || r.ahead(at+1) < len(r.in.rest())):
 		return false, r.in.Err() // what follows the array cannot be told from half of something else
 	}
 	r.in.consume(at+1, '\n')
-	if r.inArray = false; r.wrapped {
-		r.in.Skip(math.MaxInt64)
-	} else if _, more := r.token(); more {
+	for open := (brackets{depth: r.around}); open.depth > 0 && len(r.in.Peek(1)) > 0; {
+		r.in.consume(open.pass(r.in.rest()), '\n')
+	}
+	r.inArray = false
+	if _, more := r.token(); more {
 		return false, &connector.Refused{
 			Reason: fmt.Sprintf("goes on after its array, on line %d", r.in.lines+1), Next: "A file holds one array of objects, or one object on each line.",
 		}
@@ -175,29 +176,6 @@ func (r *jsonReader) measure(at int, scan func([]byte) (int, error)) (int, error
 		}
 		r.in.fill()
 	}
-}
-
-// bracketed finds the end of an object that is not valid, by its brackets alone.
-func bracketed(text []byte) (int, error) {
-	depth, inString := 0, false
-	for at := 0; at < len(text); at++ {
-		switch char := text[at]; {
-		case char == '"':
-			inString = !inString
-		case inString && char == '\\':
-			at++
-		case inString:
-		case char == '{' || char == '[':
-			depth++
-		case depth == 0:
-			return 0, jsonscan.ErrSyntax
-		case char == '}' || char == ']':
-			if depth--; depth == 0 {
-				return at + 1, nil
-			}
-		}
-	}
-	return len(text), jsonscan.ErrShort
 }
 
 func (r *jsonReader) build(at int, err error) error {
@@ -246,6 +224,7 @@ func (r *jsonReader) token() (char byte, found bool) {
 // descend consumes all that comes before the value at a path.
 func (r *jsonReader) descend(path string) error {
 	for step := range strings.SplitSeq(path, ".") {
+		r.around++
 		for expected, name := byte('{'), []byte(nil); expected == '{' || string(name) != step; expected = ',' {
 			if expected == ',' { // pass the value of the member before
 				r.token()
