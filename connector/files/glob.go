@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"net/url"
 	"path"
 	"regexp"
@@ -114,6 +115,25 @@ func isScratch(name, pattern string) bool {
 	return false
 }
 
+// partitions gives what the name=value folders of a path say. Nil is NULL.
+func partitions(listed string) iter.Seq2[string, []byte] {
+	return func(yield func(string, []byte) bool) {
+		for folder := range strings.SplitSeq(path.Dir(listed), "/") {
+			name, text, found := strings.Cut(folder, "=")
+			if unescaped, err := url.PathUnescape(text); err == nil {
+				text = unescaped
+			}
+			var value []byte
+			if text != "__HIVE_DEFAULT_PARTITION__" {
+				value = []byte(text)
+			}
+			if found && !yield(name, value) {
+				return
+			}
+		}
+	}
+}
+
 // values finds the inputs that a path gives, by name=value folders and by placeholders. Nil is NULL.
 func (g *glob) values(listed string) map[int][]byte {
 	var values map[int][]byte
@@ -125,16 +145,8 @@ func (g *glob) values(listed string) map[int][]byte {
 			values[input] = value
 		}
 	}
-	for folder := range strings.SplitSeq(path.Dir(listed), "/") {
-		name, value, found := strings.Cut(folder, "=")
-		if unescaped, err := url.PathUnescape(value); err == nil {
-			value = unescaped
-		}
-		if value == "__HIVE_DEFAULT_PARTITION__" {
-			set(schema.Fold(name), nil)
-		} else if found {
-			set(schema.Fold(name), []byte(value))
-		}
+	for name, value := range partitions(listed) {
+		set(schema.Fold(name), value)
 	}
 	if g.placeholders != nil {
 		if found := g.placeholders.FindStringSubmatch(listed); found != nil {

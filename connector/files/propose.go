@@ -18,12 +18,17 @@ import (
 )
 
 var (
-	dataFile = regexp.MustCompile(`(?i)\.(csv|tsv|json|jsonl|ndjson|parquet|avro|xlsx)(\.gz|\.zst)?$`)
-	numbered = regexp.MustCompile(`\d+([-_.T]\d+)*`)
+	partitionValue = regexp.MustCompile(`=[^/]*/`)
+	dataFile       = regexp.MustCompile(`(?i)\.(csv|tsv|json|jsonl|ndjson|parquet|avro|xlsx)(\.gz|\.zst)?$`)
+	numbered       = regexp.MustCompile(`\d+([-_.T]\d+)*`)
+	digit          = regexp.MustCompile(`\d`)
+	// Spark, Arrow and DuckDB name the parts of a table so.
+	uniqueID = regexp.MustCompile(`[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}`)
+	partName = regexp.MustCompile(`^(part|data)?\PL*\*\PL*(c\PL+)?$`)
 	globChar = regexp.MustCompile(`[*?\[\]{}\\]`)
 )
 
-// propose implements connector.Proposer. A file or a glob is one stream. In a folder, files whose names differ only in numbers are.
+// propose implements connector.Proposer. A file or a glob is one stream. In a folder, each family of files is.
 func propose(_ context.Context, at connector.Location) (*connector.Proposal, error) {
 	folder, patterns := findPatterns(at.Text)
 	if patterns == nil {
@@ -49,6 +54,9 @@ func propose(_ context.Context, at connector.Location) (*connector.Proposal, err
 			return nil, err
 		}
 		stem, _, _ := strings.Cut(filepath.Base(pattern), ".")
+		if partName.MatchString(stem) {
+			stem = filepath.Base(absolute)
+		}
 		name := names.Stream(numbered.ReplaceAllString(stem, ""))
 		if p.Streams = append(p.Streams, connector.Setting{Key: name, Below: stream}); len(patterns) == 1 {
 			p.Name = name
@@ -62,7 +70,6 @@ func propose(_ context.Context, at connector.Location) (*connector.Proposal, err
 
 // findPatterns gives the globs that a location stands for, or nil if it is nothing on the disk.
 func findPatterns(location string) (folder string, patterns []string) {
-	literal := func(name string) string { return globChar.ReplaceAllString(name, "?") }
 	info, err := os.Stat(location)
 	switch {
 	case err == nil && !info.IsDir():
@@ -76,13 +83,38 @@ func findPatterns(location string) (folder string, patterns []string) {
 		}
 		return folder, []string{pattern}
 	}
-	found := map[string]bool{}
-	for _, name := range matches(location, "*") {
-		if dataFile.MatchString(name) {
-			found[numbered.ReplaceAllString(literal(name), "[0-9]*")] = true
+	return location, families(location)
+}
+
+func literal(name string) string { return globChar.ReplaceAllString(name, "?") }
+
+// families gives a glob for each set of a folder's files whose paths differ only in numbers, ids and partitions.
+func families(folder string) []string {
+	members := map[string][]string{}
+	for level := "*"; ; level = "*=*/" + level {
+		for _, name := range matches(folder, level) {
+			if dataFile.MatchString(name) {
+				shape := uniqueID.ReplaceAllString(partitionValue.ReplaceAllString(literal(name), "=*/"), "*")
+				family := numbered.ReplaceAllString(shape, "[0-9]*")
+				members[family] = append(members[family], shape)
+			}
+		}
+		if below, _ := doublestar.Glob(os.DirFS(folder), strings.TrimSuffix(level, "*")+"*=*"); len(below) == 0 {
+			break
 		}
 	}
-	return location, append([]string{}, slices.Sorted(maps.Keys(found))...)
+	patterns := []string{}
+	for family, shapes := range members {
+		if len(matches(folder, family)) <= len(shapes) {
+			patterns = append(patterns, family)
+			continue
+		}
+		for _, shape := range shapes { // sales-[0-9]*.csv would take sales-2026-returns.csv too
+			patterns = append(patterns, digit.ReplaceAllString(shape, "[0-9]"))
+		}
+	}
+	slices.Sort(patterns)
+	return slices.Compact(patterns)
 }
 
 func matches(folder, pattern string) []string {
@@ -94,7 +126,9 @@ func matches(folder, pattern string) []string {
 func proposeStream(folder, pattern, encoding string) ([]connector.Setting, error) {
 	var contents []guess.Content
 	for _, name := range matches(folder, pattern) {
-		contents = append(contents, guess.Content{Name: name, Open: func() (io.ReadCloser, error) { return os.Open(filepath.Join(folder, name)) }})
+		contents = append(contents, guess.Content{
+			Name: name, Given: maps.Collect(partitions(name)), Open: func() (io.ReadCloser, error) { return os.Open(filepath.Join(folder, name)) },
+		})
 	}
 	if contents == nil {
 		return nil, fmt.Errorf("%s cannot be listed, or is no plain file", filepath.Join(folder, pattern))

@@ -10,7 +10,6 @@ import (
 	"io"
 
 	"github.com/pawl/pawl/connector/format/unpack"
-	"github.com/pawl/pawl/schema"
 	"github.com/pawl/pawl/schema/avro"
 )
 
@@ -107,12 +106,12 @@ func (in *Input) shortfall(err error) error {
 	return nil
 }
 
-func avroColumns(in *Input, _ Options) ([]schema.Input, error) {
+func avroOutline(in *Input) (outline Outline, err error) {
 	c, err := readContainer(in)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		outline.Columns, err = c.rows.Columns(avro.Flatten)
 	}
-	return c.rows.Columns(avro.Flatten)
+	return outline, err
 }
 
 // avroReader consumes a block with its last row, so that every mark is between two blocks.

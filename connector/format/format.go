@@ -117,9 +117,9 @@ const magicSize = 4
 // binaries are the formats that are known by their first bytes.
 var binaries = map[string]struct {
 	open    func(*Input, Options, Target) (Reader, error)
-	columns func(*Input, Options) ([]schema.Input, error)
+	outline func(*Input) (Outline, error)
 }{
-	parquet.Magic: {openParquet, parquetColumns}, avroMagic: {openAvro, avroColumns}, xlsx.Magic: {openSheet, sheetColumns},
+	parquet.Magic: {openParquet, parquetOutline}, avroMagic: {openAvro, avroOutline}, xlsx.Magic: {openSheet, bookOutline},
 }
 
 // magicOf is the first bytes of content, unless they start a line such as PAR1,PAR2. Parquet goes on with 0x15.
@@ -130,8 +130,7 @@ func magicOf(start []byte) string {
 	return string(start[:min(len(start), magicSize)])
 }
 
-// Open reads the header, if the format has one. The first bytes tell a binary format. Among the
-// others the name's ending tells, or else the first character.
+// Open reads the header, if the format has one. The first bytes tell a binary format.
 func Open(name string, in *Input, options Options, target Target) (Reader, error) {
 	start := in.Peek(4 << 10)
 	if err := in.Err(); err != nil {
@@ -143,17 +142,27 @@ func Open(name string, in *Input, options Options, target Target) (Reader, error
 	if refused := notText(start); refused != nil {
 		return nil, refused
 	}
-	first := bytes.TrimLeft(start, " \t\r\n")
-	switch path.Ext(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(name), ".gz"), ".zst")) {
-	case ".csv", ".tsv":
-	case ".json", ".jsonl", ".ndjson":
+	if IsJSON(name, start) {
 		return openJSON(in, options, target)
-	default:
-		if len(first) > 0 && first[0]|0x20 == '{' { // or [
-			return openJSON(in, options, target)
-		}
 	}
 	return openCSV(in, options, target)
+}
+
+// Ending is that of a file's name, in lower case and before any of compression.
+func Ending(name string) string {
+	return path.Ext(strings.TrimSuffix(strings.TrimSuffix(strings.ToLower(name), ".gz"), ".zst"))
+}
+
+// IsJSON tells JSON from CSV, by the name's ending or else by the first character.
+func IsJSON(name string, start []byte) bool {
+	switch Ending(name) {
+	case ".csv", ".tsv":
+		return false
+	case ".json", ".jsonl", ".ndjson":
+		return true
+	}
+	first := bytes.TrimLeft(start, " \t\r\n")
+	return len(first) > 0 && first[0]|0x20 == '{' // or [
 }
 
 // others are formats that Pawl does not read, by their first bytes.

@@ -1,9 +1,6 @@
 package format
 
-import (
-	"github.com/pawl/pawl/connector/format/parquet"
-	"github.com/pawl/pawl/schema"
-)
+import "github.com/pawl/pawl/connector/format/parquet"
 
 type parquetReader struct {
 	indexed
@@ -18,12 +15,12 @@ func parquetFile(in *Input) (*parquet.File, error) {
 	return parquet.Open(stored)
 }
 
-func parquetColumns(in *Input, _ Options) ([]schema.Input, error) {
+func parquetOutline(in *Input) (Outline, error) {
 	file, err := parquetFile(in)
 	if err != nil {
-		return nil, err
+		return Outline{}, err
 	}
-	return file.Columns(), nil
+	return Outline{Columns: file.Columns()}, nil
 }
 
 func openParquet(in *Input, _ Options, target Target) (Reader, error) {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/connector/format/xlsx"
-	"github.com/pawl/pawl/schema"
 )
 
 type sheetReader struct {
@@ -72,26 +71,27 @@ func cellTexts(cells []xlsx.Cell) []string {
 	return texts
 }
 
-// sheetColumns takes the first of the top rows that has the most cells for the header.
-func sheetColumns(in *Input, options Options) ([]schema.Input, error) {
-	book, sheets, err := openBook(in, options)
-	var header []string
-	for i := 0; err == nil && i < len(sheets) && len(header) < 2; i++ {
-		_, err = topRows(book, sheets[i], func(names []string) bool {
-			if names = slices.DeleteFunc(names, func(name string) bool { return name == "" }); len(names) > len(header) {
-				header = names
+// SheetTop is the rows of a sheet among which its header is, as the texts of their cells.
+type SheetTop struct {
+	Name string
+	Rows [][]string
+}
+
+func bookOutline(in *Input) (outline Outline, err error) {
+	const perText = 16 // bytes, beside its own
+	book, sheets, err := openBook(in, Options{})
+	for i, room := 0, MaxRecord; err == nil && i < len(sheets) && room > 0; i++ {
+		top := SheetTop{Name: sheets[i].Name}
+		_, err = topRows(book, sheets[i], func(texts []string) bool {
+			top.Rows = append(top.Rows, texts)
+			for _, text := range texts {
+				room -= perText + len(text)
 			}
-			return false
+			return room <= 0
 		})
+		outline.Sheets = append(outline.Sheets, top)
 	}
-	var inputs []schema.Input
-	for _, name := range header {
-		inputs = append(inputs, schema.Input{Column: schema.Column{Name: name}, Untyped: true})
-	}
-	if err == nil && inputs == nil {
-		err = &connector.Refused{Reason: "has no cells", Next: "Give it a header row."}
-	}
-	return inputs, err
+	return outline, err
 }
 
 // openSheet finds the one sheet that has a header with every declared column.

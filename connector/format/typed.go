@@ -116,11 +116,16 @@ type Outage struct{ Cause error }
 
 func (o *Outage) Error() string { return o.Cause.Error() }
 
-// Columns lists the columns of content that names its own: with their types for Parquet and Avro, and untyped
-// for the first sheet of a workbook, or the one in the options. It gives none for CSV and JSON. It uses up the input.
-func Columns(in *Input, options Options) ([]schema.Input, error) {
+// Outline is what content says of its columns. It is empty for CSV and JSON.
+type Outline struct {
+	Columns []schema.Input // of Parquet and Avro
+	Sheets  []SheetTop     // those that a workbook shows
+}
+
+// ReadOutline uses up the input, unless that is text.
+func ReadOutline(in *Input) (Outline, error) {
 	if b, found := binaries[magicOf(in.Peek(magicSize+1))]; found {
-		return b.columns(in, options)
+		return b.outline(in)
 	}
-	return nil, in.Err()
+	return Outline{}, in.Err()
 }

@@ -53,11 +53,11 @@ func written(t testing.TB, name string) string {
 func ownRules(content string) (*schema.Rules, error) {
 	in := format.NewInput(strings.NewReader(content), true)
 	defer in.Close()
-	inputs, err := format.Columns(in, format.Options{})
+	outline, err := format.ReadOutline(in)
 	if err != nil {
 		return nil, err
 	}
-	return schema.Compile(schema.Spec{Key: []string{"id"}, Inputs: inputs})
+	return schema.Compile(schema.Spec{Key: []string{"id"}, Inputs: outline.Columns})
 }
 
 // declare makes rules from "name type [from]".
@@ -147,16 +147,14 @@ func TestEveryValueIsReadAsItWasWritten(t *testing.T) {
 func TestAFileNamesItsColumns(t *testing.T) {
 	const common = "id long, big long?, small int?, flag boolean?, ratio double?, price decimal(9,2)?, huge decimal(38,10)?, name string?, blob bytes?, day date?, " +
 		"clock time?, instant timestamp?, local datetime?, tags long?[]?, grid json?, attrs json?, lines json?, customer_city string?, customer_zip int?"
-	for name, want := range map[string]string{"default.parquet": common, "null.avro": common, "book.xlsx": "ID, Name, Price, Day, At, Clock, Zip, Paid, Other"} {
-		inputs, err := format.Columns(format.NewInput(strings.NewReader(written(t, name)), true), format.Options{})
+	for _, name := range []string{"default.parquet", "null.avro"} {
+		own, err := ownRules(written(t, name))
 		testkit.Must(t, err)
 		var columns []string
-		for _, input := range inputs {
-			if columns = append(columns, input.Name); !input.Untyped {
-				columns[len(columns)-1] += " " + input.Type.String()
-			}
+		for _, input := range own.Inputs {
+			columns = append(columns, input.Name+" "+input.Type.String())
 		}
-		if got := strings.Join(columns, ", "); got != want {
+		if got := strings.Join(columns, ", "); got != common {
 			t.Errorf("%s has %s", name, got)
 		}
 	}

@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"golang.org/x/text/encoding/htmlindex"
 
@@ -19,6 +22,8 @@ import (
 type Content struct {
 	Name string // its ending may tell the format
 	Open func() (io.ReadCloser, error)
+	// Given holds, by name, the values that its path gives to its rows. Nil is NULL.
+	Given map[string][]byte
 }
 
 // topSize is how much of the first content is searched for the columns' names.
@@ -38,6 +43,12 @@ func Stream(contents []Content, encoding string) ([]connector.Setting, error) {
 	if t.options.Records != "" {
 		settings = append(settings, connector.Setting{Key: "records", Value: connector.Plain(t.options.Records), Comment: "the largest array of objects"})
 	}
+	if t.options.Sheet != "" {
+		settings = append(settings, connector.Setting{Key: "sheet", Value: t.options.Sheet, Comment: "the first of several with these columns"})
+	}
+	if t.unread != nil {
+		settings = append(settings, connector.Setting{Comment: "Other sheets are not read, unless each gets a stream with its `sheet`: " + strings.Join(t.unread, ", ")})
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", contents[len(contents)-1].Name, err)
 	}
@@ -51,6 +62,8 @@ type table struct {
 	options  format.Options
 	// inputs name the source's columns. The type of one that is Untyped is guessed from its text.
 	inputs []schema.Input
+	unread []string // a workbook's other tables
+	unfit  int64    // rows that no type would take
 }
 
 func (t *table) withText(c Content, use func(*format.Input) error) error {
@@ -76,26 +89,47 @@ func (t *table) withText(c Content, use func(*format.Input) error) error {
 }
 
 func (t *table) findColumns(c Content) error {
-	return t.withText(c, func(in *format.Input) (err error) {
-		if t.inputs, err = format.Columns(in, t.options); t.inputs != nil || err != nil {
-			return err
-		}
-		switch top := bytes.TrimLeft(in.Peek(topSize), " \r\n"); {
-		case bytes.HasPrefix(top, []byte("<")):
-			return errors.New("it is HTML or XML, such as a login page\n  Give CSV or JSON")
-		case bytes.HasPrefix(top, []byte("{")) || bytes.HasPrefix(top, []byte("[")):
-			t.inputs, t.options.Records, err = jsonColumns(top)
+	err := t.withText(c, func(in *format.Input) error {
+		outline, err := format.ReadOutline(in)
+		switch t.inputs = outline.Columns; {
+		case t.inputs != nil || err != nil:
+		case outline.Sheets != nil:
+			t.inputs, t.options.Sheet, t.unread, err = chooseSheet(outline.Sheets)
 		default:
-			t.inputs, err = csvColumns(top)
+			err = t.findInText(c.Name, bytes.TrimLeft(in.Peek(topSize), " \r\n"))
 		}
 		return err
 	})
+	for _, name := range slices.Sorted(maps.Keys(c.Given)) {
+		if !slices.ContainsFunc(t.inputs, func(input schema.Input) bool { return schema.Fold(input.Source()) == schema.Fold(name) }) {
+			t.inputs = append(t.inputs, untyped(name))
+		}
+	}
+	return err
+}
+
+func (t *table) findInText(name string, top []byte) (err error) {
+	switch {
+	case bytes.HasPrefix(top, []byte("<")):
+		err = errors.New("it is HTML or XML, such as a login page\n  Give CSV or JSON")
+	case format.IsJSON(name, top):
+		t.inputs, t.options.Records, err = jsonColumns(name, top)
+	default:
+		t.inputs, err = csvColumns(top)
+	}
+	return err
 }
 
 // read puts each row in the builder and calls row with the number of its content, until that returns false.
 func (t *table) read(b *schema.Builder, row func(file int) bool) error {
 	target, wanted := format.Target{Builder: b, Where: func(...string) string { return "pawl.yaml" }}, true
 	for file, c := range t.contents {
+		target.Given = map[int][]byte{}
+		for i, input := range t.inputs {
+			if value, given := c.Given[input.Source()]; given {
+				target.Given[i] = value
+			}
+		}
 		err := t.withText(c, func(in *format.Input) error {
 			reader, err := format.Open(c.Name, in, t.options, target)
 			for more := err == nil; more && wanted; {

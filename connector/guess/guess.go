@@ -3,7 +3,6 @@
 package guess
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -23,7 +22,13 @@ type column struct {
 	gaps bool // some row has no value for it
 }
 
-var errNotUTF8 = errors.New("it is not UTF-8\n  Name its encoding, as in --encoding windows-1252")
+// notUTF8 is in the reason for a value that is not.
+const notUTF8 = "is not UTF-8"
+
+var (
+	errNotUTF8 = errors.New("it is not UTF-8\n  Name its encoding, as in --encoding windows-1252")
+	errEmpty   = errors.New("it is empty\n  Give one that has rows")
+)
 
 var (
 	versionName = regexp.MustCompile(`^(last_)?(updated?|modified|changed)(_(at|on|time|date|ts))?$|^(row_)?version$`)
@@ -63,6 +68,9 @@ func (t *table) describe() ([]connector.Setting, error) {
 			Comment: "date: " + columns[day].Name + "  # if each day has rows, this has Pawl watch for days that are missing or repeated",
 		})
 	}
+	if t.unfit > 0 {
+		settings = append(settings, connector.Setting{Comment: "Rows that cannot be read had no say in these guesses: " + humanize.Comma(t.unfit) + ". `pawl try` says why."})
+	}
 	declared := connector.Setting{Key: "columns", Comment: "only these are published; take the ? off one that must have a value"}
 	for i, c := range columns {
 		c.Type.Nullable = !slices.Contains(key, i)
@@ -91,8 +99,8 @@ func (c column) setting() connector.Setting {
 	return connector.Setting{Key: c.Name, Below: hints, Comment: c.why}
 }
 
-// scan passes on each valid row under some columns, all of which may be NULL, and returns why the first invalid one is.
-func (t *table) scan(columns []column, each func(file int, row schema.Fields) bool) (first *schema.Invalid, err error) {
+// scan passes on each row under some columns, all of which may be NULL, or why it is invalid.
+func (t *table) scan(columns []column, each func(file int, row schema.Fields) bool, unfit func(*schema.Invalid)) error {
 	spec := schema.Spec{ByContent: true}
 	for _, c := range columns {
 		c.Type.Nullable = true
@@ -100,19 +108,33 @@ func (t *table) scan(columns []column, each func(file int, row schema.Fields) bo
 	}
 	rules, err := schema.Compile(spec)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	b := rules.NewBuilder()
-	err = t.read(b, func(file int) bool {
+	return t.read(b, func(file int) bool {
 		defer b.Reset()
 		row, invalid := b.Finish()
 		if invalid != nil {
-			first = cmp.Or(first, invalid)
+			unfit(invalid)
 			return true
 		}
 		return each(file, row[:len(columns)])
 	})
-	return first, err
+}
+
+// heed takes the setting that a reject asks for, where that loses nothing that Pawl could keep. It tells whether there was one.
+func (c *column) heed(invalid *schema.Invalid) bool {
+	switch {
+	case invalid.Column != c.Name:
+		return false
+	case !c.Truncate && strings.HasSuffix(invalid.Reason, "`truncate: true` on the column to drop the rest"):
+		c.Truncate, c.why = true, c.why+", cut to microseconds"
+	case c.Nulls == nil && strings.Contains(invalid.Reason, `nulls: ["#N/A"]`):
+		c.Nulls = []string{"#N/A"}
+	default:
+		return false
+	}
+	return true
 }
 
 // guessTypes reads every row as text, and gives each column the narrowest type that takes all its values.
@@ -125,22 +147,33 @@ func (t *table) guessTypes() (columns []column, rows int64, err error) {
 		}
 		columns = append(columns, c)
 	}
-	invalid, err := t.scan(columns, func(_ int, row schema.Fields) bool {
-		for i, value := range row {
-			if value == nil || surveys[i] != nil && !surveys[i].add(schema.ReadBytes(value)) {
-				columns[i].gaps = true
+	var first *schema.Invalid
+	for again := true; again && err == nil; {
+		again, first, rows, t.unfit = false, nil, 0, 0
+		err = t.scan(columns, func(_ int, row schema.Fields) bool {
+			for i, value := range row {
+				if value == nil || surveys[i] != nil && !surveys[i].add(schema.ReadBytes(value)) {
+					columns[i].gaps = true
+				}
 			}
-		}
-		rows++
-		return true
-	})
+			rows++
+			return true
+		}, func(invalid *schema.Invalid) {
+			if t.unfit++; first == nil || strings.Contains(invalid.Reason, notUTF8) {
+				first = invalid
+			}
+			for i := range columns {
+				again = columns[i].heed(invalid) || again
+			}
+		})
+	}
 	switch {
 	case err != nil:
 		return nil, 0, err
-	case invalid != nil && strings.Contains(invalid.Reason, "is not UTF-8"):
+	case first != nil && strings.Contains(first.Reason, notUTF8):
 		return nil, 0, fmt.Errorf("%s: %w", t.contents[0].Name, errNotUTF8)
-	case invalid != nil && rows == 0:
-		return nil, 0, fmt.Errorf("the rows of %s cannot be read: %w", t.contents[0].Name, invalid)
+	case first != nil && rows == 0:
+		return nil, 0, fmt.Errorf("the rows of %s cannot be read: %w", t.contents[0].Name, first)
 	case rows == 0:
 		return nil, 0, fmt.Errorf("%s has no rows to guess from\n  Give one that has some", t.contents[0].Name)
 	}

@@ -90,7 +90,7 @@ func (t *table) guessKey(columns []column, version int) ([]int, error) {
 	// try keeps the keys that are unique among the first rows.
 	try := func(keys [][]int, limit int) (unique [][]int, whole bool, err error) {
 		sums, rows := make([][]uint64, len(keys)), 0
-		_, err = t.scan(columns, func(file int, row schema.Fields) bool {
+		err = t.scan(columns, func(file int, row schema.Fields) bool {
 			for k, key := range keys {
 				sum := uint64(0)
 				if version >= 0 && !slices.Contains(key, version) {
@@ -103,7 +103,7 @@ func (t *table) guessKey(columns []column, version int) ([]int, error) {
 			}
 			rows++
 			return rows != limit
-		})
+		}, func(*schema.Invalid) {})
 		for k, key := range keys {
 			if slices.Sort(sums[k]); len(slices.Compact(sums[k])) == rows {
 				unique = append(unique, key)

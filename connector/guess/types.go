@@ -172,11 +172,11 @@ func (s *survey) conclude(c *column) {
 		if c.why = why; !settled {
 			return
 		}
-		if c.Type, c.Format, c.Truncate, c.Nulls = best.Type, best.Format, best.Truncate, s.marks; c.Truncate {
+		if c.Type, c.Format, c.Truncate, c.Nulls = best.Type, best.Format, best.Truncate, append(c.Nulls, s.marks...); c.Truncate {
 			c.why += ", cut to microseconds"
 		}
-		if s.marks != nil {
-			c.gaps, c.why = true, c.why+", with "+strings.Join(s.marks, " or ")+" for none"
+		if c.Nulls != nil {
+			c.gaps, c.why = true, c.why+", with "+strings.Join(c.Nulls, " or ")+" for none"
 		}
 	}
 }

@@ -2,79 +2,17 @@ package guess
 
 import (
 	"bytes"
-	"encoding/csv"
 	"errors"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/pawl/pawl/connector/format"
 	"github.com/pawl/pawl/schema"
 	"github.com/pawl/pawl/schema/jsonscan"
 )
 
 func untyped(name string) schema.Input {
 	return schema.Input{Column: schema.Column{Name: name}, Untyped: true}
-}
-
-// csvColumns finds the header in the top of a file: the first well-filled line that is as wide as most, under
-// the delimiter that gives the most lines one width.
-func csvColumns(top []byte) ([]schema.Input, error) {
-	if !bytes.Contains(top, []byte("\n")) {
-		top = bytes.ReplaceAll(top, []byte("\r"), []byte("\n"))
-	}
-	var best [][]string
-	for _, delimiter := range ";\t|," {
-		reader := csv.NewReader(bytes.NewReader(top))
-		reader.Comma, reader.FieldsPerRecord, reader.LazyQuotes, reader.TrimLeadingSpace = delimiter, -1, true, delimiter != '\t'
-		widths, usual := map[int][][]string{}, 0
-		for range 200 {
-			if line, err := reader.Read(); err == nil && filled(line) > 0 {
-				if widths[len(line)] = append(widths[len(line)], line); len(widths[len(line)]) >= len(widths[usual]) {
-					usual = len(line)
-				}
-			}
-		}
-		if lines := widths[usual]; best == nil || usual > 1 && (len(best[0]) == 1 || len(lines) > len(best) || len(lines) == len(best) && usual > len(best[0])) {
-			best = lines
-		}
-	}
-	return headerOf(best)
-}
-
-func filled(line []string) (count int) {
-	for _, cell := range line {
-		if strings.TrimSpace(cell) != "" {
-			count++
-		}
-	}
-	return count
-}
-
-// headerOf passes over titles, which fill few of their line's cells.
-func headerOf(lines [][]string) (inputs []schema.Input, err error) {
-	most := 0
-	for _, line := range lines {
-		most = max(most, filled(line))
-	}
-	at := slices.IndexFunc(lines, func(line []string) bool { return filled(line) >= max(min(most, 2), most-1-most/10) })
-	if at < 0 {
-		return nil, errors.New("it is empty\n  Give one that has rows")
-	}
-	numbers := 0
-	for _, name := range lines[at] {
-		if name = strings.TrimSpace(name); !utf8.ValidString(name) {
-			return nil, errNotUTF8
-		} else if name != "" {
-			inputs = append(inputs, untyped(name))
-		}
-		if name != "" && only([]byte(name), "0123456789.,-/: ") && len(name) != len("2026") {
-			numbers++
-		}
-	}
-	if numbers > 0 && (2*numbers >= len(inputs) || only([]byte(inputs[0].Name), "0123456789.,-/: ")) {
-		return nil, errors.New("its first line looks like a row, not like a header\n  Give it a line of column names")
-	}
-	return inputs, nil
 }
 
 // members calls each for the members of the JSON object, or the items of the array, at the start of text. The
@@ -124,9 +62,12 @@ func findRecords(object []byte, depth int) (path string, array []byte) {
 }
 
 // jsonColumns finds the fields of the objects in the top of a file, and the path of their array if they lie in one.
-func jsonColumns(top []byte) (inputs []schema.Input, records string, err error) {
-	top = bytes.TrimSpace(top)
-	if end, err := jsonscan.Value(top, 0, 0); top[0] == '{' && (err != nil || end == len(top)) {
+func jsonColumns(name string, top []byte) (inputs []schema.Input, records string, err error) {
+	if top = bytes.TrimSpace(top); len(top) == 0 {
+		return nil, "", errEmpty
+	}
+	byLine := slices.Contains([]string{".jsonl", ".ndjson"}, format.Ending(name))
+	if end, err := jsonscan.Value(top, 0, 0); top[0] == '{' && !byLine && (err != nil || end == len(top)) {
 		if path, array := findRecords(top, 0); array != nil {
 			top, records = array, path
 		}
