@@ -155,6 +155,8 @@ func (r *avroReader) Next() (bool, error) {
 	r.block, r.left, r.line = r.block[size:], r.left-1, r.line+1
 	if err == nil && r.left == 0 && len(r.block) > 0 {
 		err = avro.ErrMalformed
+	} else if size > MaxRecord {
+		err = errTooLong
 	}
 	if err != nil {
 		return false, fmt.Errorf("row %d: %w", r.line, err)

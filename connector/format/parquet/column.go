@@ -49,11 +49,8 @@ func (p *pager) read(at int64, size int) (err error) {
 	if at < 0 || size < 0 || int64(size) > p.file.Size()-at {
 		return errDamaged
 	}
-	if size > maxPages {
-		return errPages
-	}
-	if size > cap(p.stored) {
-		p.stored = make([]byte, size, size+size/16)
+	if p.stored, err = p.room(p.stored, size); err != nil {
+		return err
 	}
 	p.stored = p.stored[:size]
 	_, err = p.file.ReadAt(p.stored, at)
@@ -150,10 +147,14 @@ func (c *column) turnPage() error {
 	size := int(header.UncompressedPageSize)
 	switch v1, v2 := &header.DataPageHeader.V, &header.DataPageHeaderV2.V; header.Type {
 	case format.DictionaryPage:
-		if c.dictionary, err = c.unpack(c.dictionary, size, 0); err != nil {
+		entries := int(header.DictionaryPageHeader.V.NumValues)
+		if c.dictionary, err = c.unpack(c.dictionary, size, 0); err == nil && c.leaf.width == 0 {
+			c.ends, err = c.room(c.ends, min(4*entries, size))
+		}
+		if err != nil {
 			return err
 		}
-		return c.setDictionary(c.dictionary, int(header.DictionaryPageHeader.V.NumValues))
+		return c.setDictionary(entries)
 	case format.DataPage:
 		if c.page, err = c.unpack(c.page, size, 0); err != nil {
 			return err

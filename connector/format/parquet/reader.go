@@ -17,6 +17,7 @@ type Reader struct {
 	has     []bool
 	groups  []rowGroup // to come
 	left    int64      // rows of the open group
+	size    int        // of the row so far
 
 	scalar schema.Scalar
 	room   [9]byte
@@ -102,10 +103,10 @@ func (r *Reader) Next() (bool, error) {
 			return false, r.err
 		}
 	}
-	r.left--
+	r.left, r.size = r.left-1, 0
 	for i := range r.wants {
 		if w := &r.wants[i]; w.field.isScalar() && w.path == "" {
-			if w.columns[0].take(&r.scalar, &r.room) {
+			if r.take(w.columns[0]) {
 				r.builder.Scalar(w.input, &r.scalar)
 			}
 			w.columns[0].step()
@@ -114,6 +115,17 @@ func (r *Reader) Next() (bool, error) {
 		}
 	}
 	return r.err == nil, r.err
+}
+
+// take puts a column's value in the scalar, if it has one and the row has room for it.
+func (r *Reader) take(c *column) bool {
+	if !c.take(&r.scalar, &r.room) {
+		return false
+	}
+	if r.size += len(r.scalar.Bytes); r.size > schema.MaxRow {
+		r.fail(errLarge)
+	}
+	return r.err == nil
 }
 
 func (r *Reader) nextGroup() bool {
@@ -188,7 +200,7 @@ func (r *Reader) appendValue(w *want, n *node) {
 	case r.err != nil:
 	case n.children == nil:
 		c := w.columns[n.first-w.field.first]
-		if !c.take(&r.scalar, &r.room) {
+		if !r.take(c) {
 			r.fail(errDamaged)
 			return
 		}

@@ -19,16 +19,16 @@ type values struct {
 
 	dictionary []byte
 	entries    int
-	ends       []uint32 // of entries that vary in size
+	ends       []byte // of entries that vary in size, in four bytes each
 }
 
-func (v *values) setDictionary(data []byte, entries int) error {
-	v.dictionary, v.entries, v.ends = data, entries, v.ends[:0]
-	rest := remainder{data: data}
+func (v *values) setDictionary(entries int) error {
+	v.entries = entries
+	rest := remainder{data: v.dictionary}
 	if rest.take(uint64(entries) * uint64(v.leaf.width)); v.leaf.width == 0 {
 		for ; entries > 0 && !rest.short; entries-- {
 			rest.prefixed()
-			v.ends = append(v.ends, uint32(len(data)-len(rest.data)))
+			v.ends = binary.LittleEndian.AppendUint32(v.ends, uint32(len(v.dictionary)-len(rest.data)))
 		}
 	}
 	if rest.short {
@@ -113,7 +113,9 @@ func (v *values) entry(index int) ([]byte, bool) {
 	case width > 0:
 		return v.dictionary[index*width:][:width], true
 	case index == 0:
-		return v.dictionary[4:v.ends[0]], true
+		return v.dictionary[4:v.end(0)], true
 	}
-	return v.dictionary[v.ends[index-1]+4 : v.ends[index]], true
+	return v.dictionary[v.end(index-1)+4 : v.end(index)], true
 }
+
+func (v *values) end(index int) uint32 { return binary.LittleEndian.Uint32(v.ends[4*index:]) }

@@ -121,6 +121,9 @@ def parquet() -> None:
     }), "odd.parquet")
     pq.write_table(pa.table({"id": [1], "at": [datetime(9999, 12, 31, 1, 2, 3, 4, UTC)]}), "int96.parquet", use_deprecated_int96_timestamps=True)
     pq.write_table(pa.table({"id": [1] * 80, "name": ["a" * 2**20] * 80}), "bomb.parquet", compression="zstd", use_dictionary=False, write_batch_size=1)
+    for name, size in ("page", 250), ("field", 17):  # the noise keeps them within the ratio
+        pq.write_table(pa.table({"id": [1], "name": [bytes(size << 20)], "noise": [rand.randbytes(2**19)]}), f"{name}.parquet",
+                       compression="zstd", use_dictionary=False, write_statistics=False)
 
 
 def avro() -> None:
@@ -146,8 +149,9 @@ def avro() -> None:
         want(f"{codec}.avro", ROWS)
     with open("seed.avro", "wb") as file:
         fastavro.writer(file, schema, ROWS[:6], sync_interval=200)
-    with open("bomb.avro", "wb") as file:
-        fastavro.writer(file, record("row", id="long", name="string"), [{"id": 1, "name": "a" * 65 * 2**20}], codec="deflate", codec_compression_level=1)
+    for name, size in ("bomb", 65), ("field", 17):
+        with open(f"{name}.avro", "wb") as file:
+            fastavro.writer(file, record("row", id="long", name="string"), [{"id": 1, "name": "a" * (size << 20)}], codec="deflate", codec_compression_level=1)
 
 
 def workbook(name: str, rows: list[list[object]], mac: bool = False, twice: bool = False) -> None:
@@ -193,6 +197,18 @@ def excel() -> None:
                         changed.writestr(part, change(book.read(part)) if part.endswith("sheet2.xml") else book.read(part))
 
 
+def sharing(name: str, size: int, cells: int) -> None:
+    """Writes a workbook whose one row repeats a shared text."""
+    with zipfile.ZipFile(name, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        book.writestr("_rels/.rels", '<l><Relationship Type="officeDocument" Target="b.xml"/></l>')
+        book.writestr("_rels/b.xml.rels", '<l><Relationship Id="1" Target="s.xml"/><Relationship Type="sharedStrings" Target="t.xml"/></l>')
+        book.writestr("b.xml", '<workbook><sheets><sheet id="1"/></sheets></workbook>')
+        book.writestr("s.xml", "<worksheet><row>" + '<c t="s"><v>0</v></c>' * cells + "</row></worksheet>")
+        book.writestr("t.xml", b"<sst>" + (b"<si><t>" + b"a" * 2**20 + b"</t></si>") * size + b"</sst>")
+
+
+sharing("shared.xlsx", 193, 1)
+sharing("repeated.xlsx", 1, 17)
 parquet()
 avro()
 excel()

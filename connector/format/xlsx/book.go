@@ -19,12 +19,15 @@ const Magic = "PK\x03\x04"
 
 // The limits of a workbook.
 const (
-	maxPart    = 16 << 20  // of the list of sheets, and of the styles
-	maxStrings = 192 << 20 // of all the text that cells share
+	maxPart     = 16 << 20  // of the list of sheets, and of the styles
+	maxStrings  = 192 << 20 // of the part with the text that cells share
+	leastString = len("<si><t>a</t></si>")
 )
 
 // ErrNoBook means that a zip archive is no workbook.
 var ErrNoBook = errors.New("it is a zip archive, but no .xlsx workbook")
+
+var errStrings = fmt.Errorf("its text takes more than the %d MiB that Pawl holds of a workbook; save it as CSV", maxStrings>>20)
 
 // Book is an opened workbook.
 type Book struct {
@@ -176,12 +179,20 @@ func (b *Book) loadStyles(name string) error {
 
 func (b *Book) loadStrings(name string) error {
 	content, err := b.open(name)
+	if err != nil {
+		return err
+	}
+	size := b.parts[strings.ToLower(name)].UncompressedSize64
+	if size > maxStrings {
+		return errStrings
+	}
+	b.shared = make([]byte, 0, size) // growing it would take several times as much
 	for s := newScanner(content); err == nil; {
 		if _, err = s.inside(0); err == nil && string(s.name()) == "si" {
 			s.renew()
 			b.shared, err = s.appendRich(b.shared)
-			if b.ends = append(b.ends, uint32(len(b.shared))); len(b.shared)+4*len(b.ends) > maxStrings {
-				return fmt.Errorf("its text takes more than the %d MiB that Pawl holds of a workbook; save it as CSV", maxStrings>>20)
+			if b.ends = append(b.ends, uint32(len(b.shared))); len(b.ends) > maxStrings/leastString {
+				return errStrings
 			}
 		}
 	}

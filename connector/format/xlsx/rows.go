@@ -126,6 +126,7 @@ func (r *Rows) cell() (Cell, error) {
 		if cell.Text = r.book.shared[:r.book.ends[index]]; index > 0 {
 			cell.Text = cell.Text[r.book.ends[index-1]:]
 		}
+		r.room -= len(cell.Text)
 	case kind == "b":
 		cell.kind = boolean
 	case kind == "e":
