@@ -19,12 +19,13 @@ func (s *source) Examine(ctx context.Context, task connector.Task, _ []offsets.P
 	if !st.complete.IsSet() {
 		catches += " A row that leaves the files is kept."
 	}
-	listed, err := st.glob.list(ctx, s.store)
-	if len(listed) == 0 && err == nil {
+	f := s.follow(ctx, st, nil)
+	listed, err := f.list()
+	if listed = slices.DeleteFunc(listed, func(seen sighting) bool { return seen.stamp.Size == 0 }); len(listed) == 0 && err == nil {
 		catches += " No file matches yet."
 	} else if err == nil {
 		newest := slices.MaxFunc(listed, func(a, b sighting) int { return cmp.Compare(a.stamp.Modified, b.stamp.Modified) })
-		err = (&follower{ctx: ctx, stream: st, store: s.store, settle: s.Settle}).examine(newest)
+		err = f.examine(newest)
 	}
 	found := connector.Examination{Catches: map[string]string{st.Name: catches}}
 	if fatal := connector.AsFatal(err); fatal != nil {
@@ -40,13 +41,13 @@ func (f *follower) examine(seen sighting) error {
 		defer in.close()
 		_, err = format.Open(seen.path, in.Input, f.options, format.Target{Builder: f.Rules.NewBuilder(), Given: f.glob.values(seen.path), Where: f.where})
 	}
-	if refused, ok := errors.AsType[*connector.Refused](err); ok && seen.stamp.Size > 0 {
+	if refused, ok := errors.AsType[*connector.Refused](err); ok {
 		return connector.Fatalf(connector.SourceRefused, "%s %s", seen.path, refused.Reason).Hint("%s", refused.Next)
 	}
 	if _, outage := errors.AsType[*format.Outage](err); outage {
 		return err
 	}
-	if err != nil && settled && seen.stamp.Size > 0 && !errors.Is(err, format.ErrUnfinished) {
+	if err != nil && settled && !errors.Is(err, format.ErrUnfinished) {
 		return connector.Fatalf(connector.SourceRefused, "%s cannot be read: %w", seen.path, err).Hint("Mend the file or its permissions, or narrow `from`.")
 	}
 	return nil

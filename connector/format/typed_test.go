@@ -272,7 +272,7 @@ func TestInputPastALimitIsRefusedInLittleMemory(t *testing.T) {
 	for name, c := range map[string][2]string{
 		"bomb.jsonl.gz":  {strings.Repeat(member.String(), 10_000), "more than 500 times its size"},
 		"bomb.jsonl.zst": {string(zstdOf(row)) + strings.Repeat(string(zstdOf(spaces)), 10_000), "more than 500 times its size"},
-		"window.zst":     {"\x28\xb5\x2f\xfd\x00\xa8\x09\x00\x00a", "window size exceeded"},
+		"window.zst":     {"\x28\xb5\x2f\xfd\x00\xa8\x09\x00\x00a", "window is past Pawl's limit"},
 		"bomb.parquet":   {written(t, "bomb.parquet"), "more than 500 times its size"},
 		"list.parquet":   {footer("\x29\xfc\xff\xff\xff\xff\x07"), "footer is past Pawl's limits"},
 		"deep.parquet":   {footer(strings.Repeat("\x1c", 1<<20)), "footer is past Pawl's limits"},

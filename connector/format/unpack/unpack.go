@@ -28,6 +28,8 @@ const (
 // maxWindow is that of `zstd --long`.
 const maxWindow = 128 << 20
 
+var errWindow = fmt.Errorf("its zstd window is past Pawl's limit of %d MiB; compress it without --long, or with at most --long=27", maxWindow>>20)
+
 // ErrRatio means that content is past MaxRatio.
 var ErrRatio = fmt.Errorf("it unpacks to more than %d times its size, which is Pawl's limit; store it uncompressed", MaxRatio)
 
@@ -97,7 +99,11 @@ func (s *stream) Read(p []byte) (int, error) {
 	if err := Check(s.stored.n, s.unpacked.n); err != nil {
 		return 0, err
 	}
-	return s.unpacked.Read(p)
+	n, err := s.unpacked.Read(p)
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) {
+		err = errWindow
+	}
+	return n, err
 }
 
 type counter struct {
