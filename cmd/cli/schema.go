@@ -63,11 +63,24 @@ func describeStream(p *pipeline.Pipeline, stream, topicName string, wire topic.W
 	return d
 }
 
-// printDelivered prints the streams of a pipeline that has no source: as they were published, or as others' records make them.
+// printDelivered prints the streams of a pipeline that has no source.
 func (a *app) printDelivered(ctx context.Context, v *view) error {
+	empty, err := v.findDelivered(ctx)
+	for _, layout := range v.layouts {
+		err = errors.Join(err, a.printLayout(v.Pipeline, layout))
+	}
+	for _, entry := range empty {
+		err = errors.Join(err, fmt.Errorf("%s: topic %s has no row yet, which is where its columns come from", entry.Name, entry.Topic))
+	}
+	return err
+}
+
+// findDelivered gives the view the layouts of a pipeline that has no source, and need not have run: as they were
+// published, or as others' records make them. It returns the streams that have no row yet, and goes on past any that fail.
+func (v *view) findDelivered(ctx context.Context) (empty []pipeline.Stream, _ error) {
 	state := store.New(topic.Keyed{Cluster: v.cluster, Topic: v.cluster.StateTopic(), Glance: true})
 	if err := state.Refresh(ctx); err != nil && !errors.Is(err, topic.ErrNoTopic) {
-		return err
+		return nil, err
 	}
 	stored, failure := v.Layouts(state)
 	for _, entry := range v.Streams {
@@ -80,18 +93,17 @@ func (a *app) printDelivered(ctx context.Context, v *view) error {
 			if layout == nil || layout.Foreign != nil {
 				layout, err = foreign.Describe(ctx, v.cluster, entry.AsForeign(), layout)
 			}
-			if err == nil && layout == nil {
-				err = fmt.Errorf("topic %s has no row yet, which is where its columns come from", entry.Topic)
-			}
-			if err == nil {
-				err = a.printLayout(v.Pipeline, layout)
-			}
-			if err != nil {
+			switch {
+			case err != nil:
 				failure = errors.Join(failure, fmt.Errorf("%s: %w", entry.Name, err))
+			case layout == nil:
+				empty = append(empty, entry)
+			default:
+				v.layouts = append(v.layouts, layout)
 			}
 		}
 	}
-	return failure
+	return empty, failure
 }
 
 func (a *app) printLayout(p *pipeline.Pipeline, layout *topic.Layout) error {

@@ -35,7 +35,15 @@ func (a *app) tailCommand() *cobra.Command {
 		if count < 0 {
 			return usage("-n takes a number that is not negative")
 		}
-		return look(ctx, p, func(v *view) error {
+		return connect(p, func(v *view) (err error) {
+			if p.Source == nil {
+				_, err = v.findDelivered(ctx)
+			} else {
+				err = v.refresh(ctx)
+			}
+			if err != nil {
+				return err
+			}
 			t := &tail{app: a, view: v, out: bufio.NewWriter(a.stdout)}
 			followers, ctx := errgroup.WithContext(ctx)
 			for _, layout := range v.layouts {
