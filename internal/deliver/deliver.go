@@ -146,7 +146,7 @@ func (d *delivery) split(ctx context.Context, stream Stream) ([]*lane, error) {
 		return nil, err
 	}
 	if stream.Mode == connector.Overwrite {
-		if found, err := d.await(ctx, func() (bool, error) { ends, err := first.finished(); return ends != nil, err }); !found {
+		if ends, err := first.awaitFinished(ctx); ends == nil || err != nil {
 			return nil, err
 		}
 	}

@@ -19,9 +19,18 @@ func (l *lane) finished() ([]int64, error) {
 	return ends, nil
 }
 
+// awaitFinished is finished, once there has been a complete read or delivery is to stop.
+func (l *lane) awaitFinished(ctx context.Context) (ends []int64, err error) {
+	_, err = l.await(ctx, func() (_ bool, err error) {
+		ends, err = l.finished()
+		return ends != nil, err
+	})
+	return ends, err
+}
+
 // endAtFinished hides the records of a read that is not complete, so that no replay shows them.
 func (l *lane) endAtFinished(ctx context.Context, logs []offsets.Log) error {
-	ends, err := l.finished()
+	ends, err := l.awaitFinished(ctx) // a replay may be asked for during the first read
 	if err == nil && ends == nil {
 		err = connector.Fatalf(connector.SourceUnfit, "no read of the source has been complete yet, and `mode: overwrite` delivers nothing less").
 			Hint("Run the pipeline until one is.")

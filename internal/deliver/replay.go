@@ -23,7 +23,10 @@ func (d *delivery) serve(ctx context.Context, stream Stream) (served bool, err e
 			return false, err
 		}
 		if stream.Partitions[0] != 0 {
-			served, err = d.await(ctx, done(ledger.Destination))
+			err = d.Retry.For(stream.Name).Run(ctx, func() (err error) {
+				served, err = d.await(ctx, done(ledger.Destination))
+				return err
+			})
 		} else {
 			err = d.Retry.For(stream.Name).Run(ctx, func() error {
 				err := d.replay(ctx, stream, request)
