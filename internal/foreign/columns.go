@@ -176,6 +176,9 @@ func (s *Stream) specFor(known topic.Foreign) (schema.Spec, error) {
 	}
 	if !s.listed() {
 		for _, field := range known.Fields {
+			if err := s.checkWhole(field, known.Fields); err != nil {
+				return spec, err
+			}
 			spec.Inputs = append(spec.Inputs, schema.Input{Column: field.Column, From: field.Path, Exact: true})
 			if slices.ContainsFunc(s.Spec.Hash, func(name string) bool { return s.reads(name, field) }) { // in whatever spelling
 				spec.Hash = append(slices.Clip(spec.Hash), field.Name)
@@ -203,6 +206,19 @@ func (s *Stream) specFor(known topic.Foreign) (schema.Spec, error) {
 		return spec, errNoKey
 	}
 	return spec, nil
+}
+
+// checkWhole refuses to keep a field as JSON if `exclude` names what flattening would have made of it.
+func (s *Stream) checkWhole(field topic.Field, known []topic.Field) error {
+	if field.Type.Kind != schema.JSON || slices.ContainsFunc(s.Spec.Exclude, func(name string) bool { return s.reads(name, field) }) {
+		return nil
+	}
+	for _, name := range s.Spec.Exclude {
+		if strings.HasPrefix(strings.ToLower(name), strings.ToLower(field.Name)+"_") && find(known, name) < 0 {
+			return fmt.Errorf("exclude: %s may lie inside column %q, which is kept whole; set `nested: flatten`, or list the fields to keep under `columns`", name, field.Name)
+		}
+	}
+	return nil
 }
 
 // sourceOf is the field that a column is read from.

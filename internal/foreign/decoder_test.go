@@ -150,6 +150,10 @@ var cases = map[string]struct {
 		{`-`, `{"id":"The quick brown fox jumps over the lazy dog","ID":"The quick brown fox jumps over the lazy dog"}`, `update {"id":"` + hashed + `","ID_":"` + hashed + `"}`},
 		{`The quick brown fox jumps over the lazy dog`, `-`, `delete id=` + hashed},
 	}},
+	"an excluded field inside a column": {byID(func(s *foreign.Stream) { s.Spec.Exclude = []string{"buyer_email", "shop_id"} }), [][3]string{
+		{`-`, `{"id":1,"shop_id":2,"shop":{}}`, `update {"id":1,"shop":{}}`},
+		{`-`, `{"id":1,"buyer":{"email":"a"}}`, `buyer_email may lie inside column "buyer"`},
+	}},
 	"every record": {foreign.Stream{Spec: schema.Spec{Key: []string{"kafka_partition", "kafka_offset"}}}, [][3]string{
 		{`x`, `{"n":1}`, `update {"n":1,"kafka_partition":0,"kafka_offset":0}`},
 		{`x`, `{"n":1}`, `update {"n":1,"kafka_partition":0,"kafka_offset":1}`},
