@@ -25,6 +25,7 @@ func duck(t testing.TB, folder, query string) string {
 
 func TestIntoFiles(t *testing.T) {
 	s3 := testkit.NewS3(t)
+	t.Run("killed while it replaces files", killedWhileItReplacesFiles) // while the server warms up
 	extension{
 		setup: func(env *testscript.Env) {
 			env.Setenv("S3", s3.Endpoint)
@@ -51,7 +52,7 @@ func TestIntoFiles(t *testing.T) {
 }
 
 // Each round changes every row. The first is killed among its drafts, and the others once a file has been replaced.
-func TestKilledWhileItReplacesFiles(t *testing.T) {
+func killedWhileItReplacesFiles(t *testing.T) {
 	const rows, rounds = 10_000, 4
 	l := newLoad(t, "sqlite")
 	path, table := filepath.Join(l.folder, "pawl.yaml"), filepath.Join(l.folder, "out", "t")
