@@ -172,7 +172,7 @@ func openAPI(p *pipeline) feed {
 
 // openTopics writes plain JSON. A key that is written only once may go to a partition that has been added.
 func openTopics(p *pipeline) feed {
-	client := p.servers.client(p.t, kgo.MetadataMaxAge(2*time.Second), kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
+	client := p.servers.client(p.t, kgo.UnknownTopicRetries(-1), kgo.MetadataMaxAge(2*time.Second), kgo.RecordPartitioner(kgo.BasicConsistentPartitioner(func(string) func(*kgo.Record, int) int {
 		return func(record *kgo.Record, partitions int) int {
 			if record.Partition < hotKeys {
 				partitions = 3
