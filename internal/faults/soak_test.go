@@ -24,11 +24,13 @@ var soakFor = flag.Duration("soak", time.Hour, "how long the soak lasts; its des
 var gauges = []struct {
 	metric, name string
 	unit, slack  float64
+	// quantile picks a stretch's figure. The heap's lowest is what a collection leaves; the rest of it is garbage.
+	quantile float64
 }{
-	{"go_memstats_heap_alloc_bytes", "heap (MB)", 1e6, 10},
-	{"process_resident_memory_bytes", "resident (MB)", 1e6, 40},
-	{"go_goroutines", "goroutines", 1, 10},
-	{"process_open_fds", "descriptors", 1, 6},
+	{"go_memstats_heap_alloc_bytes", "heap (MB)", 1e6, 10, 0},
+	{"process_resident_memory_bytes", "resident (MB)", 1e6, 40, 0.5},
+	{"go_goroutines", "goroutines", 1, 10, 0.5},
+	{"process_open_fds", "descriptors", 1, 6, 0.5},
 }
 
 // gauge reads them from /metrics.
@@ -103,19 +105,19 @@ func TestSoak(t *testing.T) {
 	}
 }
 
-// flat compares the medians of some stretches of steps, and returns them as a table.
+// flat compares some stretches of steps, and returns them as a table.
 func flat(t *testing.T, samples [][]float64) string {
 	table := "| | early | outage starts | outage ends | late |"
 	for i, g := range gauges {
-		median := func(from, to int) float64 {
+		of := func(from, to int) float64 {
 			var values []float64
 			for _, sample := range samples[from*samplesPerStep : to*samplesPerStep] {
 				values = append(values, sample[i])
 			}
 			slices.Sort(values)
-			return values[len(values)/2]
+			return values[int(g.quantile*float64(len(values)))]
 		}
-		early, starts, ends, late := median(5, 15), median(goesDown+1, goesDown+4), median(back-3, back), median(steps-10, steps)
+		early, starts, ends, late := of(5, 15), of(goesDown+1, goesDown+4), of(back-3, back), of(steps-10, steps)
 		if table += fmt.Sprintf("\n| %s | %.0f | %.0f | %.0f | %.0f |", g.name, early, starts, ends, late); late > early+g.slack || ends > starts+g.slack {
 			t.Errorf("%s grew", g.name)
 		}
