@@ -1,7 +1,6 @@
 """Each feature through the binary, on a large input and on a tenth of it."""
 
 import argparse
-import itertools
 import json
 from collections.abc import Callable
 from dataclasses import asdict
@@ -11,8 +10,8 @@ from . import orders, others, report, shapes
 from .pawl import Pawl
 from .process import note, scratch
 from .shapes import ORDERS, Shape
-from .trial import FILES, Trial, age
-from .workloads import bench
+from .trial import FILES, Timing, Trial, age
+from .workloads import Bench, bench
 
 Case = Callable[[Trial], None]
 
@@ -150,33 +149,40 @@ CASES: dict[str, Case] = {
 }
 
 
+def attempt(stage: Bench, case: str, rows: int, options: argparse.Namespace) -> list[Timing]:
+    note(f"{case}, size {rows:,}")
+    name = f"path{next(stage.numbers)}"
+    with scratch() as folder:
+        source, destination = stage.sources.create(name), stage.destinations.create(name)
+        trial = Trial(Pawl(options.pawl), stage.broker, name, folder, source, destination, rows, options.seed)
+        CASES[case](trial)
+        stage.broker.delete(f"{name}.things")
+        source.drop()
+        destination.drop()
+    return trial.timings
+
+
 def measure(options: argparse.Namespace) -> None:
-    large, numbers = (options.rows or 1_000_000) // 2000 * 2000, itertools.count(1)
-    trials: dict[str, list[Trial]] = {}
-    with bench(options.seed) as stage:
-        for case in options.names or CASES:
-            for rows in (large // 10, large):
-                note(f"{case}, size {rows:,}")
-                name = f"path{next(numbers)}"
-                with scratch() as folder:
-                    source, destination = stage.sources.create(name), stage.destinations.create(name)
-                    trial = Trial(Pawl(options.pawl), stage.broker, name, folder, source, destination, rows, options.seed)
-                    CASES[case](trial)
-                    with trial.pawl.start(folder, "destroy", "--yes") as child:
-                        child.finish()
-                    source.drop()
-                    destination.drop()
-                trials.setdefault(case, []).append(trial)
-    if options.json:
-        print(json.dumps({case: [[asdict(t) for t in trial.timings] for trial in both] for case, both in trials.items()}, indent=2))
-        return
+    """What was timed is printed even if a later case fails."""
+    large = (options.rows or 1_000_000) // 2000 * 2000
+    results: dict[str, list[list[Timing]]] = {}
+    try:
+        with bench(options.seed) as stage:
+            for case in options.names or CASES:
+                results[case] = [attempt(stage, case, rows, options) for rows in (large // 10, large)]
+    finally:
+        plain = {case: [[asdict(timing) for timing in size] for size in sizes] for case, sizes in results.items()}
+        print(json.dumps(plain, indent=2) if options.json else as_table(results))
+
+
+def as_table(results: dict[str, list[list[Timing]]]) -> str:
     table = [["case", "step", "rows", "seconds", "rows/s", "CPU s", "peak MiB", "x a tenth"]]
-    for case, (small, whole) in trials.items():
-        for tenth, timing in zip(small.timings, whole.timings):
+    for case, sizes in results.items():
+        for tenth, timing in zip(*sizes):
             spent, counted = timing.spent, timing.rows > 1
             table.append(
                 [case, timing.step, f"{timing.rows:,}" if counted else "", f"{spent.seconds:.2f}"]
                 + [f"{timing.rows / spent.seconds:,.0f}" if counted else "", f"{spent.cpu_seconds:.2f}"]
                 + [f"{spent.peak_rss_mib:,.0f}", f"{spent.seconds / tenth.spent.seconds:.1f}"]
             )
-    print(report.aligned(table, "<<>>>>>>"))
+    return report.aligned(table, "<<>>>>>>")

@@ -3,14 +3,12 @@
 import json
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import shapes
 from .pawl import Pawl
-from .process import Child, Failure, Spent, note
+from .process import Failure, Spent, note
 from .services import Database
 from .wire import Broker
 
@@ -82,19 +80,14 @@ class Trial:
         if (found := int(self.destination.sql(f"select count(*) from {table}"))) != rows:
             raise Failure(f"the destination has {found:,} rows, not {rows:,}")
 
-    @contextmanager
-    def running(self) -> Iterator[Child]:
-        with self.pawl.start(self.folder, "run") as child:
-            yield child
-
     def idle(self) -> None:
-        """What a running pipeline with nothing to do spends in 20 s, once it has calmed down."""
-        with self.running() as child:
-            time.sleep(10)
+        """What a running pipeline with nothing to do spends in 10 s, once it has calmed down."""
+        with self.pawl.start(self.folder, "run") as child:
+            time.sleep(5)
             cpu, stored = child.cpu_seconds(), self.broker.stored()
-            time.sleep(20)
+            time.sleep(10)
             child.check()
-            spent = Spent(20, child.cpu_seconds() - cpu, child.peak_rss_mib())
+            spent = Spent(10, child.cpu_seconds() - cpu, child.peak_rss_mib())
             self.record(Timing(f"idle, writing {max(0, self.broker.stored() - stored):,} bytes", 0, spent))
 
 
