@@ -78,13 +78,22 @@ func (r Request) Covers(stream string) bool {
 	return r.Streams == nil || slices.Contains(r.Streams, stream)
 }
 
-func progressKey(request, stream string, phase Phase) string {
-	return "request/" + request + "/" + stream + ":" + string(phase)
+// progressKey keeps a finished run apart from a running one. A replay's entries are written outside any
+// transaction, so one from a process that has lost its place can arrive after its successor's last.
+func progressKey(request, stream string, phase Phase, finished bool) string {
+	key := "request/" + request + "/" + stream + ":" + string(phase)
+	if finished {
+		key += ":finished"
+	}
+	return key
 }
 
 // Progress finds the run that is doing, or has done, a phase of the request for a stream.
 func (r Request) Progress(state *store.Store, stream string, phase Phase) (run Run, done bool) {
-	run, found, err := store.Get[Run](state, progressKey(r.ID, stream, phase))
+	run, found, err := store.Get[Run](state, progressKey(r.ID, stream, phase, true))
+	if !found || err != nil {
+		run, found, err = store.Get[Run](state, progressKey(r.ID, stream, phase, false))
+	}
 	return run, !slices.Contains(r.Phases, phase) || found && err == nil && run.Outcome != Running
 }
 

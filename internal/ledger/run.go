@@ -205,7 +205,7 @@ func (r Run) history(names topic.Names) []topic.Record {
 	if r.Request == "" {
 		return []topic.Record{entry}
 	}
-	return []topic.Record{entry, {Topic: names.StateTopic(), Key: progressKey(r.Request, r.Stream, r.Phase), Value: entry.Value}}
+	return []topic.Record{entry, {Topic: names.StateTopic(), Key: progressKey(r.Request, r.Stream, r.Phase, r.Outcome != Running), Value: entry.Value}}
 }
 
 func (r Run) entry(names topic.Names) topic.Record {
