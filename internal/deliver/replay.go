@@ -99,9 +99,10 @@ func (d *delivery) replay(ctx context.Context, stream Stream, request ledger.Req
 	return errors.Join(err, d.Cluster.Write(ctx, run.Records(d.Cluster.Names)))
 }
 
-// cover gives a run its range at its first attempt.
+// cover gives a run its range at its first attempt. An exact replay gets it anew at each: compaction may since have
+// removed all of a key's records before the old end, and the key's row would be removed as one that the topic lacks.
 func (l *lane) cover(ctx context.Context, run *ledger.Run, request ledger.Request) (err error) {
-	if run.To != nil {
+	if run.To != nil && !request.Exact {
 		return nil
 	}
 	run.Range, run.From = "from the start", make([]int64, len(l.Partitions))
