@@ -36,7 +36,7 @@ func TestFromPostgres(t *testing.T) { extension{source: true}.scripts(t, "postgr
 
 // scripts runs folders of testdata. In a script's YAML files, the line HEAD stands for a name,
 // the brokers, a files source on the script's folder and an empty destination. With CAPTURE,
-// the source is an empty PostgreSQL database instead.
+// the source is an empty PostgreSQL database instead. DESTINATION is the destination alone.
 func scripts(t *testing.T, kind string, folders ...string) { extension{}.scripts(t, kind, folders...) }
 
 // extension is what some scripts need besides the usual.
@@ -67,7 +67,8 @@ func (e extension) scripts(t *testing.T, kind string, folders ...string) {
 				env.Setenv(key, value)
 			}
 			head := "name: ${NAME}\nkafka: {brokers: '${KAFKA}'}\nsource: %s\ndestination: " + db.Settings()
-			heads := strings.NewReplacer("HEAD", fmt.Sprintf(head, "{type: files, path: ., settle: 50ms, every: 20ms}"), "CAPTURE", fmt.Sprintf(head, "{type: postgres, url: '${SOURCE}'}"))
+			heads := strings.NewReplacer("HEAD", fmt.Sprintf(head, "{type: files, path: ., settle: 50ms, every: 20ms}"), "CAPTURE", fmt.Sprintf(head, "{type: postgres, url: '${SOURCE}'}"),
+				"DESTINATION", "destination: "+db.Settings())
 			if e.source {
 				source := testkit.NewDatabase(t, "postgres")
 				env.Values["source"] = source
@@ -183,6 +184,8 @@ func commands(t *testing.T, more map[string]func(*testscript.TestScript, []strin
 				ts.Fatalf("the topic has %d records", got)
 			}
 		},
+		// compact STREAM COUNT: Kafka compacts the topic until it has so many records
+		"compact": func(ts *testscript.TestScript, args []string) { compact(failing{t, ts}, ts.Getenv("NAME")+"."+args[0], args[1]) },
 		// nowhere TEXT STREAM: the text is in none of the pipeline's topics
 		"nowhere": func(ts *testscript.TestScript, args []string) {
 			own := "pawl." + ts.Getenv("NAME")

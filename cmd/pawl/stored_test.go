@@ -31,7 +31,7 @@ func TestStoredState(t *testing.T) {
 		fmt.Fprintf(w, "[%s]", strings.Join(rows, ","))
 	}))
 	t.Cleanup(api.Close)
-	extension{
+	restoring := extension{
 		source: true,
 		setup:  func(env *testscript.Env) { env.Setenv("API", api.URL) },
 		commands: map[string]func(*testscript.TestScript, []string){
@@ -45,16 +45,19 @@ func TestStoredState(t *testing.T) {
 			"restore": func(ts *testscript.TestScript, args []string) {
 				ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(filledIn(ts, ts.ReadFile(args[0]))), 0o600))
 			},
-			// restore-sql FILE: runs it on the destination
-			"restore-sql": func(ts *testscript.TestScript, args []string) {
-				_, err := ts.Value("db").(*testkit.Database).Exec(filledIn(ts, ts.ReadFile(args[0])))
+			// restore-sql: runs the file that is named for the destination's type
+			"restore-sql": func(ts *testscript.TestScript, _ []string) {
+				db := ts.Value("db").(*testkit.Database)
+				_, err := db.Exec(filledIn(ts, ts.ReadFile(db.Type+".sql")))
 				ts.Check(err)
 			},
 			"restore-topics": func(ts *testscript.TestScript, args []string) {
 				restoreTopics(failing{t, ts}, ts, ts.ReadFile(args[0]))
 			},
 		},
-	}.scripts(t, "sqlite", "stored")
+	}
+	t.Run("sqlite", func(t *testing.T) { restoring.scripts(t, "sqlite", "stored", "stored/tables") })
+	t.Run("postgres", func(t *testing.T) { restoring.scripts(t, "postgres", "stored/tables") })
 }
 
 var unsummed = regexp.MustCompile(`(?m)"sum":"\*","data":(.*)}\n?$`)

@@ -74,6 +74,13 @@ func (e *Effort) sound() bool {
 	return moved || min(time.Since(e.began), time.Since(e.lastFailure)) > calm
 }
 
+// MovedBy counts the rows that some work has committed, to Kafka or to the destination.
+func (t *Tally) MovedBy(work Work) int64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.rowsOf(work)
+}
+
 // rowsOf counts what the work has committed. Rows that are only read again are no progress.
 func (t *Tally) rowsOf(work Work) (rows int64) {
 	streams := t.streams

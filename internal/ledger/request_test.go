@@ -33,4 +33,7 @@ func TestALateWriteDoesNotReopenARequest(t *testing.T) {
 	if run, done := request.Progress(state, "orders", Destination); !done || run.Outcome != Replayed {
 		t.Errorf("the request is open again: %+v", run)
 	}
+	if run := Latest(state, "orders"); run.Outcome != Replayed {
+		t.Errorf("the stream's latest run is %s", run.Outcome)
+	}
 }

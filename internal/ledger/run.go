@@ -114,7 +114,17 @@ func LastRun(state *store.Store, stream string, phase Phase) (Run, error) {
 	if errors.Is(err, offsets.ErrCorrupt) {
 		return Run{}, nil
 	}
-	return run, err
+	return run.Settled(state), err
+}
+
+// Settled is the run as it ended, if r is an entry from before its end that arrived after it.
+func (r Run) Settled(state *store.Store) Run {
+	if r.Outcome == Running && r.Request != "" {
+		if ended, _, err := store.Get[Run](state, progressKey(r.Request, r.Stream, r.Phase, true)); err == nil && ended.ID == r.ID {
+			return ended
+		}
+	}
+	return r
 }
 
 // Latest is the run of a stream that was last heard of, in either phase.

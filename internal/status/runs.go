@@ -59,7 +59,7 @@ func (v *View) Runs(ctx context.Context, only string, count int) ([]ledger.Run, 
 		if from == 0 {
 			runs := make([]ledger.Run, len(ids))
 			for i, id := range ids {
-				if runs[i], err = unsealRun(id, entries[id]); err != nil {
+				if runs[i], err = v.unsealRun(id, entries[id]); err != nil {
 					return nil, err
 				}
 			}
@@ -76,7 +76,7 @@ func (v *View) wants(sealed []byte, only string) bool {
 }
 
 // unsealRun fails only on a newer format. A damaged entry is a run that says so.
-func unsealRun(id string, sealed []byte) (ledger.Run, error) {
+func (v *View) unsealRun(id string, sealed []byte) (ledger.Run, error) {
 	run, err := offsets.Unseal[ledger.Run](sealed)
 	if errors.Is(err, offsets.ErrNewer) {
 		return run, fmt.Errorf("the stored run %s cannot be used: %w", id, err)
@@ -84,7 +84,7 @@ func unsealRun(id string, sealed []byte) (ledger.Run, error) {
 		run = ledger.Run{ID: id, Outcome: "damaged", Error: "its entry cannot be used: " + err.Error()}
 		run.Started, _ = ledger.TimeOf(id)
 	}
-	return run, nil
+	return run.Settled(v.State), nil
 }
 
 // final tells whether there is no point in looking for a later entry of a run.
@@ -102,7 +102,7 @@ func (v *View) Lineage(ctx context.Context, id string) (lineage []ledger.Run, er
 				break
 			}
 		}
-		run, err := unsealRun(id, near[id])
+		run, err := v.unsealRun(id, near[id])
 		if err != nil {
 			return nil, err
 		}
