@@ -79,6 +79,8 @@ type Write struct {
 	// Replay says that there may be several batches, and asks for Counts.Restored and Counts.Differences.
 	// Once it has a record of a key, it has all that follow it, at least up to the checkpoint.
 	Replay bool
+	// Again hints at how many of a replay's records the table has had before.
+	Again int64
 	// Whole says that the replay has every key of the topic, and asks for Counts.Extra. Exact also treats
 	// those keys as deleted, in the way of the table's Policy, and has a Guarded merge forget the versions that it had.
 	Whole, Exact bool

@@ -10,8 +10,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime"
 	"runtime/debug"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -46,6 +46,7 @@ type app struct {
 	stdout  io.Writer
 	json    bool
 	streams []string
+	profile profile
 	narrate bool // say what each burst of work did, on a terminal or not
 	started bool // the command line was understood
 }
@@ -58,8 +59,13 @@ func Main(drivers ...connector.Driver) int {
 		Use:           "pawl",
 		Short:         "Move rows through Kafka into tables. Any rerun fills a gap, corrects a value or changes nothing.",
 		SilenceErrors: true, SilenceUsage: true,
-		PersistentPreRun: func(*cobra.Command, []string) { a.started = true },
+		PersistentPreRunE: func(*cobra.Command, []string) error {
+			a.started = true
+			return a.profile.start()
+		},
 	}
+	defer a.profile.stop()
+	root.PersistentFlags().StringVar(&a.profile.path, "cpu-profile", "", "write a profile for go tool pprof to this `file`")
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON")
 	for _, group := range []struct {
 		title    string
@@ -95,16 +101,6 @@ func Main(drivers ...connector.Driver) int {
 		return exitUsage
 	}
 	return exitFailed
-}
-
-// tuneMemory has the collector run seldom while the heap is small, and work to keep the process under 512 MB.
-func tuneMemory() {
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(380 << 20)
-	}
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200)
-	}
 }
 
 // onPipeline makes a command that takes the pipeline file and --stream.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/pprof"
 	"slices"
 	"sync"
 	"time"
@@ -21,7 +20,7 @@ import (
 
 func (a *app) runCommand() *cobra.Command {
 	var options engine.Options
-	var only, profile string
+	var only string
 	var page site
 	command := a.onPipeline("run", "Run the pipeline until it is stopped", func(ctx context.Context, p *pipeline.Pipeline) error {
 		options.NoIngest, options.NoDeliver, options.Cache = only == "destination", only == "source", cacheFolder()
@@ -34,17 +33,6 @@ func (a *app) runCommand() *cobra.Command {
 		if err := needKafka(p); err != nil {
 			return err
 		}
-		if profile != "" {
-			file, err := os.Create(profile)
-			if err != nil {
-				return err
-			}
-			defer file.Close()
-			if err := pprof.StartCPUProfile(file); err != nil {
-				return err
-			}
-			defer pprof.StopCPUProfile()
-		}
 		result, err := a.runAndServe(ctx, p, options, page)
 		if err != nil {
 			return err
@@ -55,7 +43,6 @@ func (a *app) runCommand() *cobra.Command {
 	command.Flags().StringVar(&only, "only", "", "run one half: source (to Kafka) or destination (from Kafka)")
 	page.addFlags(command, "")
 	addLogFlags(command)
-	command.Flags().StringVar(&profile, "cpu-profile", "", "write a profile for `go tool pprof` to this file")
 	return command
 }
 

@@ -185,7 +185,9 @@ func commands(t *testing.T, more map[string]func(*testscript.TestScript, []strin
 			}
 		},
 		// compact STREAM COUNT: Kafka compacts the topic until it has so many records
-		"compact": func(ts *testscript.TestScript, args []string) { compact(failing{t, ts}, ts.Getenv("NAME")+"."+args[0], args[1]) },
+		"compact": func(ts *testscript.TestScript, args []string) {
+			compact(failing{t, ts}, ts.Getenv("NAME")+"."+args[0], args[1])
+		},
 		// nowhere TEXT STREAM: the text is in none of the pipeline's topics
 		"nowhere": func(ts *testscript.TestScript, args []string) {
 			own := "pawl." + ts.Getenv("NAME")

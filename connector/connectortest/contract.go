@@ -54,6 +54,9 @@ func (c *contract) write(w connector.Write, failure error, batches ...[]record) 
 	for _, r := range slices.Concat(batches...) {
 		to := &w.To[slices.IndexFunc(w.To, func(c offsets.Checkpoint) bool { return c.Partition == r.partition })]
 		to.Next = max(to.Next, r.offset+1)
+		if w.Replay && r.offset < c.checkpoints[r.partition].Next {
+			w.Again++
+		}
 	}
 	if w.BeforeCommit == nil {
 		w.BeforeCommit = func(refused []connector.Refusal, _ int64) error {

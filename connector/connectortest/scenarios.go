@@ -151,3 +151,18 @@ func gapInTheTopicMovesNoWindow(_ *testing.T, s *sinkTest) {
 	c.must(connector.Write{Replay: true}, slices.Delete(slices.Clone(records), 1, 2))
 	c.expect(c.modelOf(records...), "after the replay")
 }
+
+// replayEndsOnTheLastRecord has a key's records in batches of their own, of which any may match the table.
+func replayEndsOnTheLastRecord(t *testing.T, s *sinkTest) {
+	c := s.claim()
+	var batches [][]record
+	for offset, row := range []Row{revision(1, 0), revision(1, 1), revision(1, 0), revision(2, 0), revision(2, 0), revision(3, 0)} {
+		batches = append(batches, upserts(int64(offset), []Row{row}))
+	}
+	c.must(connector.Write{}, slices.Concat(batches...))
+	batches = append(batches, upserts(6, []Row{revision(3, 1)}))
+	if counts := c.must(connector.Write{Replay: true}, batches...); counts.Written != 1 || counts.Unchanged != 2 {
+		t.Errorf("the replay should write one row and leave two; it counted %+v", counts)
+	}
+	c.expect([]Stored{{Row: revision(1, 0)}, {Row: revision(2, 0)}, {Row: revision(3, 1)}}, "after the replay")
+}

@@ -57,6 +57,7 @@ func Sink(t *testing.T, driver connector.Driver, newDestination func(*testing.T)
 	for name, test := range map[string]func(*testing.T, *sinkTest){
 		"random changes and replays give the model's table": matchesTheModel,
 		"a replay repairs and writes nothing else":          replayRepairs,
+		"a replay ends on each key's last record":           replayEndsOnTheLastRecord,
 		"a dropped table is rebuilt":                        droppedTableIsRebuilt,
 		"a peek sees what a claim would":                    peekSeesCheckpoints,
 		"a fenced writer writes nothing":                    fencedWriterWritesNothing,

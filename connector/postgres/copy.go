@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgtype"
+
 	"github.com/pawl/pawl/connector/sqlsink"
 	"github.com/pawl/pawl/schema"
 )
@@ -20,14 +22,12 @@ const copyHeader = "PGCOPY\n\xff\r\n\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x
 var be = binary.BigEndian
 
 // encoder appends a value in PostgreSQL's binary form.
-type encoder func(dst, value []byte) []byte
+type encoder = sqlsink.Speller
 
 func (t *tx) Load(ctx context.Context, table string, columns []sqlsink.Binding, rows iter.Seq[schema.Fields]) error {
 	names, encoders := make([]string, len(columns)), make([]encoder, len(columns))
 	for i, column := range columns {
-		if names[i], encoders[i] = column.Name, encoderFor(column.Type); column.AsText {
-			encoders[i] = func(dst, value []byte) []byte { return schema.AppendText(dst, value, column.Type) }
-		}
+		names[i], encoders[i] = column.Name, encoderOf(column)
 	}
 	reader, writer := io.Pipe()
 	written := make(chan struct{})
@@ -38,6 +38,28 @@ func (t *tx) Load(ctx context.Context, table string, columns []sqlsink.Binding, 
 	_, err := t.conn.Conn().PgConn().CopyFrom(ctx, reader, fmt.Sprintf("copy %s (%s) from stdin binary", table, strings.Join(names, ", ")))
 	reader.CloseWithError(io.ErrClosedPipe)
 	<-written
+	return failed(err)
+}
+
+// Speller serves the columns whose values can be read in the type in which they are loaded, with nothing rounded on the way.
+func (d *dialect) Speller(column sqlsink.Binding) sqlsink.Speller {
+	if !column.Direct && column.Staged != "text" {
+		return nil
+	}
+	return encoderOf(column)
+}
+
+func (t *tx) Scan(ctx context.Context, table string, columns []sqlsink.Binding, limit int64, each func([][]byte)) error {
+	values := make([]string, len(columns))
+	for i, column := range columns {
+		values[i] = column.Name + "::" + column.Staged
+	}
+	query := fmt.Sprintf("select %s from %s limit %d", strings.Join(values, ", "), table, limit)
+	rows := t.conn.Conn().PgConn().ExecParams(ctx, query, nil, nil, nil, []int16{pgtype.BinaryFormatCode})
+	for rows.NextRow() {
+		each(rows.Values())
+	}
+	_, err := rows.Close()
 	return failed(err)
 }
 
@@ -69,6 +91,13 @@ func appendField(dst, value []byte, encode encoder) []byte {
 	dst = encode(dst, value)
 	be.PutUint32(dst[start-4:], uint32(len(dst)-start))
 	return dst
+}
+
+func encoderOf(column sqlsink.Binding) encoder {
+	if column.AsText {
+		return func(dst, value []byte) []byte { return schema.AppendText(dst, value, column.Type) }
+	}
+	return encoderFor(column.Type)
 }
 
 func encoderFor(t schema.Type) encoder {
@@ -138,7 +167,7 @@ func arrayEncoder(t schema.Type) encoder {
 
 const numericNegative = 0x4000
 
-// appendNumeric turns a decimal's text into groups of four digits, aligned at the point. The server strips the zeros around them.
+// appendNumeric turns a decimal's text into groups of four digits, aligned at the point. As the server does, it leaves out zeros around them.
 func appendNumeric(dst, text []byte) []byte {
 	sign := uint16(0)
 	if text[0] == '-' {
@@ -146,7 +175,8 @@ func appendNumeric(dst, text []byte) []byte {
 	}
 	whole, fraction, _ := bytes.Cut(text, []byte{'.'})
 	before, after := (len(whole)+3)/4, (len(fraction)+3)/4
-	dst = be.AppendUint16(be.AppendUint16(be.AppendUint16(be.AppendUint16(dst, uint16(before+after)), uint16(before-1)), sign), uint16(len(fraction)))
+	dst = be.AppendUint16(be.AppendUint16(append(dst, 0, 0, 0, 0), sign), uint16(len(fraction)))
+	start, end, weight := len(dst), len(dst), before-1
 	group, filled := uint16(0), 4*before-len(whole)
 	for at := range len(whole) + 4*after {
 		digit := byte('0')
@@ -155,9 +185,19 @@ func appendNumeric(dst, text []byte) []byte {
 		} else if at-len(whole) < len(fraction) {
 			digit = fraction[at-len(whole)]
 		}
-		if group, filled = group*10+uint16(digit-'0'), filled+1; filled == 4 {
-			dst, group, filled = be.AppendUint16(dst, group), 0, 0
+		if group, filled = group*10+uint16(digit-'0'), filled+1; filled < 4 {
+			continue
 		}
+		if group == 0 && len(dst) == start {
+			weight--
+		} else if dst = be.AppendUint16(dst, group); group != 0 {
+			end = len(dst)
+		}
+		group, filled = 0, 0
 	}
-	return dst
+	if end > start {
+		be.PutUint16(dst[start-8:], uint16((end-start)/2))
+		be.PutUint16(dst[start-6:], uint16(weight))
+	}
+	return dst[:end]
 }

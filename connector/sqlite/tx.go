@@ -6,13 +6,10 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"iter"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/pawl/pawl/connector/sqlsink"
-	"github.com/pawl/pawl/schema"
 )
 
 // tx is a sqlsink.Tx.
@@ -125,84 +122,4 @@ func (t *tx) Evict(context.Context, string, string, ...string) error { return ni
 func (t *tx) Empty(ctx context.Context, stage string, _ int64) error {
 	_, err := t.Exec(ctx, "delete from "+stage)
 	return err
-}
-
-// Load goes to the driver itself, since database/sql would copy and convert every argument again.
-func (t *tx) Load(ctx context.Context, table string, columns []sqlsink.Binding, rows iter.Seq[schema.Fields]) error {
-	const valuesPerStatement = 500
-	names := make([]string, len(columns))
-	for i, column := range columns {
-		names[i] = column.Name
-	}
-	row := "(?" + strings.Repeat(",?", len(columns)-1) + ")"
-	insert := func(values int) string {
-		return fmt.Sprintf("insert or abort into %s (%s) values %s", table, strings.Join(names, ", "), row+strings.Repeat(","+row, values/len(columns)-1))
-	}
-	return t.failed(t.conn.Raw(func(raw any) error {
-		conn, _ := raw.(driver.Conn)
-		l := &loader{conn: conn, insert: insert, args: make([]driver.NamedValue, 0, max(1, valuesPerStatement/len(columns))*len(columns))}
-		defer l.close()
-		for row := range rows {
-			for i, value := range row {
-				l.add(value, &columns[i])
-			}
-			if len(l.args) == cap(l.args) {
-				if err := errors.Join(ctx.Err(), l.flush()); err != nil {
-					return err
-				}
-			}
-		}
-		l.close()
-		return l.flush()
-	}))
-}
-
-type loader struct {
-	conn      driver.Conn
-	insert    func(values int) string
-	statement driver.Stmt // for as many values as there were at the first flush
-	args      []driver.NamedValue
-	text      []byte
-}
-
-func (l *loader) add(value []byte, column *sqlsink.Binding) {
-	var bound driver.Value
-	switch kind := column.Type.Kind; {
-	case value == nil:
-	case column.AsText || kind >= schema.Float && kind <= schema.Double && math.IsNaN(schema.ReadFloat(value)): // SQLite would store NULL
-		l.text = schema.AppendText(l.text[:0], value, column.Type)
-		bound = string(l.text)
-	case kind == schema.Boolean:
-		bound = schema.ReadBool(value)
-	case kind <= schema.Long:
-		bound = schema.ReadLong(value)
-	case kind <= schema.Double:
-		bound = schema.ReadFloat(value)
-	default:
-		bound = schema.ReadBytes(value)
-	}
-	l.args = append(l.args, driver.NamedValue{Ordinal: len(l.args) + 1, Value: bound})
-}
-
-func (l *loader) flush() (err error) {
-	if len(l.args) == 0 {
-		return nil
-	}
-	if l.statement == nil {
-		if l.statement, err = l.conn.Prepare(l.insert(len(l.args))); err != nil {
-			return err
-		}
-	}
-	// With a context that can end, the driver would start a goroutine for each statement.
-	statement, _ := l.statement.(driver.StmtExecContext)
-	_, err = statement.ExecContext(context.Background(), l.args)
-	l.args = l.args[:0]
-	return err
-}
-
-func (l *loader) close() {
-	if l.statement != nil {
-		_ = l.statement.Close() // it repeats the last error, which has been returned
-	}
-	l.statement = nil
 }

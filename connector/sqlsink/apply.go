@@ -15,8 +15,9 @@ type merge struct {
 	*plan
 	connector.Write
 	mode
-	tx   Tx
-	seen map[int32]int64 // by partition, the offset below which records have been applied before
+	tx    Tx
+	sieve *sieve          // or nil
+	seen  map[int32]int64 // by partition, the offset below which records have been applied before
 
 	// These describe what came in.
 	rows             int64 // and after collapsing, that remain
@@ -54,13 +55,8 @@ func (s *Sink) Apply(ctx context.Context, write connector.Write, batches iter.Se
 			return err
 		}
 		m := newMerge(p, write, tx)
-		for batch, err := range batches {
-			if err == nil {
-				err = m.take(ctx, batch)
-			}
-			if err != nil {
-				return err
-			}
+		if err := m.takeAll(ctx, batches, &s.sieving); err != nil {
+			return err
 		}
 		if err := m.finish(ctx); err != nil {
 			return err
@@ -92,8 +88,26 @@ func newMerge(p *plan, write connector.Write, tx Tx) *merge {
 	return m
 }
 
+func (m *merge) takeAll(ctx context.Context, batches iter.Seq2[connector.Batch, error], sieving *allowance) error {
+	defer m.closeSieve(sieving)
+	if err := m.openSieve(ctx, sieving); err != nil {
+		return err
+	}
+	for batch, err := range batches {
+		if m.rows += int64(len(batch)); err == nil && m.sieve != nil {
+			batch, err = m.sift(batch)
+		}
+		if err == nil && len(batch) > 0 {
+			err = m.take(ctx, batch)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (m *merge) take(ctx context.Context, batch connector.Batch) error {
-	m.rows += int64(len(batch))
 	if m.loadsDirectly(batch) {
 		known := len(m.refused)
 		failure, err := m.attempt(ctx, func() error {

@@ -24,6 +24,8 @@ type Dialect interface {
 	Declare(schema.Column) string
 	// Bind says how values reach an existing column, or why they cannot without loss.
 	Bind(schema.Column, Column) (Binding, error)
+	// Speller gives what Tx.Scan would of a value, had it been written to the column. It is nil if that cannot be told.
+	Speller(Binding) Speller
 	// Retype is the SQL that gives a column the type that Declare would, or "" if there is none or no need.
 	Retype(table string, column schema.Column) string
 	// Upsert gives the statements that insert the staged rows that are missing and update those that differ.
@@ -54,6 +56,9 @@ type Dialect interface {
 	Close() error
 }
 
+// Speller appends a value that is not NULL. If it comes out as a stored one does, the two must be equal; they need not if they are.
+type Speller func(dst, value []byte) []byte
+
 // Purpose is what a transaction is for.
 type Purpose uint8
 
@@ -82,6 +87,8 @@ type Tx interface {
 	Evict(ctx context.Context, table, where string, args ...string) error
 	// Load inserts rows in bulk. A row is valid until the next.
 	Load(ctx context.Context, table string, columns []Binding, rows iter.Seq[schema.Fields]) error
+	// Scan reads at most so many rows, in columns that have a Speller. NULL is nil, and a row is valid until the next.
+	Scan(ctx context.Context, table string, columns []Binding, limit int64, each func(values [][]byte)) error
 	// Empty removes all rows, about so many, from a temporary table.
 	Empty(ctx context.Context, stage string, rows int64) error
 	// End commits or rolls back.

@@ -12,6 +12,7 @@ import (
 // Sink is a connector.Sink over a dialect.
 type Sink struct {
 	dialect Dialect
+	sieving allowance
 
 	mu    sync.Mutex
 	plans map[planKey]*plan // as of the last Claim

@@ -71,7 +71,7 @@ type transaction struct {
 func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 	t := &transaction{lane: l, work: w, passed: map[string]bool{}}
 	write := connector.Write{
-		Table: l.table, From: l.checkpoints, To: t.targets(), Replay: w.spans != nil, Tolerance: t.tolerance,
+		Table: l.table, From: l.checkpoints, To: t.targets(), Replay: w.spans != nil, Again: t.delivered(), Tolerance: t.tolerance,
 		Whole: w.whole, Exact: w.exact, Dry: w.dry, Restart: w.restart, At: w.at,
 	}
 	write.BeforeCommit = func(refused []connector.Refusal, rows int64) error {
@@ -151,6 +151,17 @@ func (t *transaction) targets() []offsets.Checkpoint {
 		}
 	}
 	return targets
+}
+
+// delivered counts the offsets of a replay that the table has had before.
+func (t *transaction) delivered() (offsets int64) {
+	if t.retried != nil {
+		return 0
+	}
+	for _, span := range t.spans {
+		offsets += max(0, min(span.To, t.checkpoints[slices.Index(t.Partitions, span.Partition)].Next)-span.From)
+	}
+	return offsets
 }
 
 func (t *transaction) tolerance(rows int64) int64 {

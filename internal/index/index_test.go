@@ -32,14 +32,21 @@ func TestATableIsAMapThroughSpillsMergesAndSaves(t *testing.T) {
 		}
 	}
 	defer x.Close()
-	for n := range uint64(41_000) {
-		want, exists := model[n]
-		if got, found := x.Get(key(n)); got != want || found != exists {
-			t.Fatalf("key %d is %v, %v and should be %v, %v", n, got, found, want, exists)
-		}
+	for n := range uint64(500) { // these stay in memory, and are newer than any segment's
+		model[n] = Entry{Content: n}
+		x.Put(key(n), model[n])
 	}
-	if x.Err() != nil || len(x.segments) > 12 {
-		t.Errorf("%d segments, %v", len(x.segments), x.Err())
+	for _, others := range []int64{sharedBudget, 0} { // at first there is no memory to read the segments back into
+		inUse.Add(others)
+		for n := range uint64(41_000) {
+			want, exists := model[n]
+			if got, found := x.Get(key(n)); got != want || found != exists {
+				t.Fatalf("key %d is %v, %v and should be %v, %v", n, got, found, want, exists)
+			}
+		}
+		if inUse.Add(-others); x.Err() != nil || len(x.segments) > 12 || (len(x.segments) == 0) != (others == 0) {
+			t.Errorf("%d segments, %v", len(x.segments), x.Err())
+		}
 	}
 }
 

@@ -79,6 +79,7 @@ type Table struct {
 	count    int
 	segments []*segment // oldest first
 	err      error
+	reads    int // of segments, since it was last asked whether they fit in memory
 	warmth   uint64
 }
 
@@ -110,11 +111,47 @@ func (t *Table) Get(key Key) (Entry, bool) {
 			continue
 		}
 		entry, found, err := segment.get(key)
-		if t.err = cmp.Or(t.err, err); found {
+		if t.err, t.reads = cmp.Or(t.err, err), t.reads+1; found {
+			if t.reads*readCost > segment.Count {
+				t.unspill()
+			}
 			return entry, true
 		}
 	}
 	return Entry{}, false
+}
+
+// readCost is about how many keys can be read in sequence in the time that it takes to fetch one.
+const readCost = 32
+
+// unspill brings all segments back into memory, if they fit.
+func (t *Table) unspill() {
+	keys, bits := t.count, t.bits
+	for _, segment := range t.segments {
+		keys += segment.Count
+	}
+	for keys+keys/16 >= 1<<bits*3/4 {
+		bits++
+	}
+	if t.reads = 0; bits > t.bits && !fits(bits) {
+		return
+	}
+	t.resize(bits)
+	for _, segment := range slices.Backward(t.segments) {
+		r := newSegmentReader(segment.file, segment.segmentFile)
+		for r.next() {
+			if s := t.find(Key{r.slot.high, r.slot.low}); s.high == 0 {
+				*s, t.count = r.slot, t.count+1
+			}
+		}
+		t.err = cmp.Or(t.err, r.err, segment.discard())
+	}
+	t.segments = nil
+}
+
+// fits tells whether there is memory for one more table of a size.
+func fits(bits int) bool {
+	return bits <= sharedBits || bits <= maxBits && inUse.Load()+slotSize<<bits <= sharedBudget
 }
 
 // Put sets a key's entry.
@@ -126,8 +163,10 @@ func (t *Table) Put(key Key, entry Entry) {
 	*s = slot{key.High, key.Low, entry.Rank, entry.Content, entry.Version}
 	switch {
 	case t.count < 1<<t.bits*3/4:
-	case t.bits < sharedBits || t.bits < maxBits && inUse.Load()+slotSize<<(t.bits+1) <= sharedBudget:
-		t.grow()
+	case (t.bits+1)%2 != maxBits%2 && fits(t.bits+2): // by four, which halves the memory that is touched on the way up
+		t.resize(t.bits + 2)
+	case fits(t.bits + 1):
+		t.resize(t.bits + 1)
 	default:
 		t.spill()
 	}
@@ -159,11 +198,11 @@ func (t *Table) release() {
 	t.slots = nil
 }
 
-func (t *Table) grow() {
-	old, bits := t.slots, t.bits+1
-	if bits%2 != maxBits%2 && inUse.Load()+slotSize<<(bits+1) <= sharedBudget {
-		bits++ // by four, which halves the memory that is touched on the way up
+func (t *Table) resize(bits int) {
+	if bits == t.bits {
+		return
 	}
+	old := t.slots
 	t.allocate(bits)
 	for i := range old {
 		if s := &old[i]; s.high != 0 {
