@@ -75,9 +75,9 @@ func (d *dialect) connect(ctx context.Context) (*pgxpool.Pool, error) {
 
 var beginnings = map[sqlsink.Purpose]string{
 	sqlsink.Reading: "begin isolation level read committed read only; set local lock_timeout = '10s'",
-	// The timeouts free the lock if its holder freezes.
+	// The timeouts free the lock if its holder freezes. Only locking a table makes the session notice those that were made while it waited.
 	sqlsink.Claiming: "begin isolation level read committed; set local lock_timeout = '10s'; set local idle_in_transaction_session_timeout = '5s';" +
-		"select pg_advisory_xact_lock(hashtext('pawl claim'))",
+		"select pg_advisory_xact_lock(hashtext('pawl claim')); select from pg_class limit 0",
 	// Left to itself, the planner scans the whole table for each batch, or takes a stage of which it knows nothing for a small one.
 	// Deferred constraints would fail at the commit, where no row can be blamed.
 	sqlsink.Merging: "begin isolation level read committed; set local lock_timeout = '1min'; set local jit = off; set local work_mem = '64MB';" +

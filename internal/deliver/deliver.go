@@ -224,7 +224,7 @@ func (d *delivery) feed(n int) (*topic.Feed, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if n == len(d.feeds) {
-		feed, err := d.Cluster.NewFeed()
+		feed, err := d.Cluster.NewFeed(d.Once)
 		if err != nil {
 			return nil, err
 		}

@@ -27,7 +27,8 @@ var gauges = []struct {
 	// quantile picks a stretch's figure. The heap's lowest is what a collection leaves; the rest of it is garbage.
 	quantile float64
 }{
-	{"go_memstats_heap_alloc_bytes", "heap (MB)", 1e6, 10, 0},
+	{"go_memstats_heap_alloc_bytes", "lowest heap (MB)", 1e6, 10, 0},
+	{"go_memstats_heap_alloc_bytes", "median heap (MB)", 1e6, 10, 0.5},
 	{"process_resident_memory_bytes", "resident (MB)", 1e6, 40, 0.5},
 	{"go_goroutines", "goroutines", 1, 10, 0.5},
 	{"process_open_fds", "descriptors", 1, 6, 0.5},

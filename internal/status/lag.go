@@ -29,13 +29,20 @@ func (v *View) backlogs(ctx context.Context) ([]backlog, error) {
 	if err != nil {
 		return nil, err
 	}
+	names := make([]string, len(v.Published))
+	for i, layout := range v.Published {
+		names[i] = layout.Topic
+	}
+	listed, _ := v.Cluster.StableEndsOf(ctx, names) // a topic that is left out is asked for alone, which tells why
 	backlogs := make([]backlog, len(v.Published))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for i, layout := range v.Published {
-		group.Go(func() error {
-			b := &backlogs[i]
-			ends, err := v.Cluster.StableEnds(ctx, layout.Topic)
+		group.Go(func() (err error) {
+			b, ends := &backlogs[i], listed[layout.Topic]
+			if len(ends) == 0 {
+				ends, err = v.Cluster.StableEnds(ctx, layout.Topic)
+			}
 			if errors.Is(err, topic.ErrNoTopic) { // an incident says so
 				return nil
 			}

@@ -178,7 +178,7 @@ func (m *Monitor) store(ctx context.Context, changes []change) error {
 // The pause between two looks is a multiple of what one takes, so that looking costs little of the machine.
 const (
 	leastPause, mostPause = 2 * time.Second, 30 * time.Second
-	pausePerLook          = 50
+	pausePerLook          = 200
 	mostWebhookPause      = 5 * time.Minute
 )
 

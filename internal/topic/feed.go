@@ -50,9 +50,13 @@ type Subscription struct {
 	closed  bool
 }
 
-// NewFeed starts a feed. Close it when done.
-func (c *Cluster) NewFeed() (*Feed, error) {
-	client, err := c.newConsumer(followWait)
+// NewFeed starts a feed. Close it when done. A brief one takes up a new subscription sooner, and costs more while it is idle.
+func (c *Cluster) NewFeed(brief bool) (*Feed, error) {
+	wait := longWait
+	if brief {
+		wait = briefWait
+	}
+	client, err := c.newConsumer(wait)
 	if err != nil {
 		return nil, err
 	}

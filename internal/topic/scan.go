@@ -17,7 +17,12 @@ type Span struct {
 	From, To  int64
 }
 
-const followWait = 100 * time.Millisecond
+const (
+	// A fetch waits this long for records where none may come for a while. Each wait costs an idle process a request.
+	briefWait, longWait = 100 * time.Millisecond, 500 * time.Millisecond
+	// A fetch takes at most so many bytes of a partition, or one batch if that is more.
+	leastFetch, mostFetch = 16 << 10, 1 << 20
+)
 
 // Forever as a span's To keeps a scan going until its context ends.
 const Forever = math.MaxInt64
@@ -55,15 +60,15 @@ func (c *Cluster) StableLogs(ctx context.Context, topic string) ([]offsets.Log, 
 	return logs, err
 }
 
-// newConsumer makes a client whose fetches wait at most so long for records. The wait is short
-// because a partition that becomes ready meanwhile is not fetched until it is over.
+// newConsumer makes a client whose fetches wait at most so long for records.
+// A partition that becomes ready meanwhile is not fetched until it is over.
 func (c *Cluster) newConsumer(wait time.Duration, options ...kgo.Opt) (*kgo.Client, error) {
 	return c.newClient(append([]kgo.Opt{
 		kgo.FetchMaxWait(wait),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
 		kgo.KeepControlRecords(), // a marker can be a log's last offset, and a reader has to know that it is there
 		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchMaxPartitionBytes(1 << 20),
+		kgo.FetchMaxPartitionBytes(mostFetch),
 		kgo.FetchMaxBytes(2 << 20),
 		kgo.MaxConcurrentFetches(3),
 	}, options...)...)
@@ -102,19 +107,22 @@ type scan struct {
 // newScan returns nil if the spans are empty.
 func (c *Cluster) newScan(topic string, spans []Span, options ...kgo.Opt) (_ *scan, err error) {
 	s := &scan{cluster: c, topic: topic, ends: map[int32]int64{}, patience: stallTimeout}
-	starts, wait := map[int32]kgo.Offset{}, 10*time.Millisecond
+	const recordSize = 256 // a guess, so that a few records are not fetched with all that follow them
+	starts, wait, size := map[int32]kgo.Offset{}, 10*time.Millisecond, int64(leastFetch)
 	for _, span := range spans {
 		if span.From < span.To {
 			starts[span.Partition], s.ends[span.Partition] = at(span.From), span.To
+			size = max(size, recordSize*min(span.To-span.From, mostFetch/recordSize))
 		}
 		if span.To == Forever {
-			s.patience, wait = math.MaxInt64, followWait
+			s.patience, wait = math.MaxInt64, longWait
 		}
 	}
 	if len(s.ends) == 0 {
 		return nil, nil
 	}
-	if s.client, err = c.newConsumer(wait, append(options, kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))...); err != nil {
+	own := []kgo.Opt{kgo.FetchMaxPartitionBytes(int32(size)), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts})}
+	if s.client, err = c.newConsumer(wait, append(own, options...)...); err != nil {
 		return nil, err
 	}
 	return s, nil
