@@ -12,8 +12,8 @@ import (
 
 // A feed stops fetching while its subscribers have this much waiting.
 const (
-	feedRecords = 50_000
-	feedBytes   = 16 << 20
+	feedRecords = 25_000
+	feedBytes   = 12 << 20
 )
 
 // Feed is one consumer that many subscribers share, so that neither connections
