@@ -14,7 +14,8 @@ import (
 )
 
 // Reading a row of the table costs far less than staging one and comparing it. So a replay reads the table first, and
-// stages only the rows that it does not hold byte for byte. The sieve decides nothing: what passes it is compared as ever.
+// leaves out a key's records for as long as each would load as the very row that the table has, its only one for that key.
+// What remains is a key's last records, as in any replay, and is compared as ever.
 
 const (
 	// maxSieved is how many rows a sink's sieves hold between them, in 160 MiB. A table's further rows are staged.
@@ -40,33 +41,39 @@ func (a *allowance) take(rows int64) int64 {
 
 // sieve has the hashes of a table's rows, as this transaction read them.
 type sieve struct {
-	columns []column // the key's come first
-	keys    int
-	spell   []Speller
-	seed    uint64
-	rows    int64 // of the allowance
-	slots   []held
-	spelt   []byte
-	hashed  []held
-	warmth  uint64
-	passed  connector.Batch
+	keys   []int // among the columns
+	spell  []Speller
+	seed   uint64
+	rows   int64 // of the allowance
+	slots  []held
+	spelt  []byte
+	hashed []held
+	warmth uint64
+	passed connector.Batch
 }
 
-// held is one row of the table. Keys that share a hash share a slot, which can only cause more to be staged.
+// held is one key of the table. Keys that share a hash share a slot, which can only cause more to be staged.
 type held struct {
-	key uint64 // or 0 if the slot is free; its lowest bit is set once a record has matched
-	row uint64 // or 0 once a record of the key has been staged, since all later ones must follow it
+	key uint64 // or 0 if the slot is free; its lowest bit is set while its last record has been left out
+	row uint64 // or 0 if no record of it may be left out, or no more
+}
+
+// sifts tells whether a row that matches proves its record to need no work, and nothing else needs the record.
+func (m *merge) sifts() bool {
+	return m.Again > 0 && !m.Whole && !m.entry.adopting && !guards(m.Table) && (m.Table.Collapses() || m.Table.Mode.KeepsChanges())
 }
 
 // openSieve reads the table, if that is worth it.
 func (m *merge) openSieve(ctx context.Context, a *allowance) error {
-	if m.Again == 0 || m.Whole || m.entry.adopting || !m.Table.Collapses() {
+	if !m.sifts() {
 		return nil
 	}
-	s := &sieve{columns: slices.Concat(m.keys, m.updated), keys: len(m.keys), seed: rand.Uint64()}
-	for i, c := range s.columns {
+	s := &sieve{seed: rand.Uint64()}
+	for i, c := range m.columns {
 		if s.spell = append(s.spell, m.dialect.Speller(c.Binding)); s.spell[i] == nil || c.key && !c.Direct {
 			return nil
+		} else if c.key {
+			s.keys = append(s.keys, i)
 		}
 	}
 	most := sieveRatio * m.Again
@@ -74,23 +81,31 @@ func (m *merge) openSieve(ctx context.Context, a *allowance) error {
 	if err != nil || atoi(counted[0][0]) > most {
 		return err
 	}
-	s.rows = a.take(atoi(counted[0][0]))
-	m.sieve, s.slots = s, make([]held, s.rows+s.rows/4+1)
-	bindings := make([]Binding, len(s.columns))
-	for i, c := range s.columns {
-		bindings[i] = c.Binding
+	rows, versioned := atoi(counted[0][0]), m.Table.Mode.KeepsChanges()
+	if versioned && rows >= maxSieved {
+		return nil
 	}
-	defer s.store()
-	return m.tx.Scan(ctx, m.table, bindings, s.rows, func(values [][]byte) {
-		if s.hash(func(dst []byte, i int) ([]byte, bool) { return append(dst, values[i]...), values[i] != nil }); len(s.hashed) == together {
+	s.rows = a.take(rows + 1)
+	m.sieve, s.slots = s, make([]held, s.rows+s.rows/4+1)
+	unread := s.rows
+	err = m.tx.Scan(ctx, m.table, m.bindings[:len(m.columns)], s.rows, func(values [][]byte) {
+		if unread--; s.hash(values, nil) == together {
 			s.store()
 		}
 	})
+	if s.store(); versioned && unread == 0 { // a part of the table does not show which keys have several rows
+		m.closeSieve(a)
+	}
+	return err
 }
 
 func (s *sieve) store() {
 	for _, row := range s.warmed() {
-		*s.find(row.key) = row
+		slot := s.find(row.key)
+		if slot.key != 0 {
+			row.row = 0
+		}
+		*slot = row
 	}
 }
 
@@ -118,21 +133,33 @@ func (m *merge) closeSieve(a *allowance) {
 	m.sieve = nil
 }
 
-// hash adds a row to hashed. It takes each column's value from a function that appends it, unless it is NULL.
-func (s *sieve) hash(value func(dst []byte, column int) (_ []byte, present bool)) {
-	spelt, present, h := s.spelt[:0], false, held{}
-	for i := range s.columns {
-		start := len(spelt) + 4
-		if spelt, present = value(append(spelt, 0, 0, 0, 0), i); present {
-			binary.LittleEndian.PutUint32(spelt[start-4:], uint32(1+len(spelt)-start))
-		}
-		if i+1 == s.keys {
-			h.key = xxh3.Hash(spelt)&^1 | 2
-		}
+// hash adds a row to hashed, and tells how many that has. Values are as the table has them, unless there are spellers.
+func (s *sieve) hash(values [][]byte, spell []Speller) int {
+	spelt := s.spelt[:0]
+	for _, i := range s.keys {
+		spelt = appendSized(spelt, values, spell, i)
+	}
+	key := xxh3.Hash(spelt)&^1 | 2
+	for i := range values {
+		spelt = appendSized(spelt, values, spell, i)
 	}
 	s.spelt = binary.LittleEndian.AppendUint64(spelt, s.seed)
-	h.row = max(1, xxh3.Hash(s.spelt))
-	s.hashed = append(s.hashed, h)
+	s.hashed = append(s.hashed, held{key, max(1, xxh3.Hash(s.spelt))})
+	return len(s.hashed)
+}
+
+// appendSized appends a value and then its size, which is 0 only for NULL.
+func appendSized(dst []byte, values [][]byte, spell []Speller, i int) []byte {
+	start := len(dst) - 1
+	switch {
+	case values[i] == nil:
+		start++
+	case spell == nil:
+		dst = append(dst, values[i]...)
+	default:
+		dst = spell[i](dst, values[i])
+	}
+	return binary.LittleEndian.AppendUint32(dst, uint32(len(dst)-start))
 }
 
 // find returns a key's slot, or the free one where it belongs. There is always a free one.
@@ -149,26 +176,22 @@ func (s *sieve) find(key uint64) *held {
 
 // sift leaves out of a batch the rows that the table holds. The result is valid until the next call.
 func (m *merge) sift(batch connector.Batch) (connector.Batch, error) {
-	s, fields := m.sieve, m.schema.NewFields()
-	spell := func(dst []byte, i int) ([]byte, bool) {
-		value := fields[s.columns[i].input]
-		if value == nil {
-			return dst, false
-		}
-		return s.spell[i](dst, value), true
-	}
+	s, spreader := m.sieve, m.newSpreader(len(m.columns))
 	clear(s.passed)
 	s.passed = s.passed[:0]
 	for rows := range slices.Chunk(batch, together) {
 		for i := range rows {
-			if err := rows[i].Open(fields); err != nil {
+			spreader.Row = &rows[i]
+			if err := spreader.Open(spreader.fields); err != nil {
 				return nil, err
 			}
-			s.hash(spell)
+			s.hash(spreader.spread(), s.spell)
 		}
 		for i, ours := range s.warmed() {
 			theirs := s.find(ours.key)
-			m.rows -= int64(theirs.key & 1) // this record counts in place of the one that matched
+			if m.Table.Collapses() {
+				m.rows -= int64(theirs.key & 1) // this record counts in place of the one before
+			}
 			if theirs.key &^= 1; theirs.row == ours.row && rows[i].Body != nil && rows[i].Unsent == nil {
 				theirs.key |= 1
 			} else {

@@ -146,44 +146,60 @@ func newStage(dialect Dialect, table connector.Table, columns []column) stage {
 	return s
 }
 
+// spreader lays out a record's values in the order of the table's columns, and then of the stage's own.
+type spreader struct {
+	*plan
+	record
+	fields, values schema.Fields
+	arena          []byte
+}
+
+func (m *merge) newSpreader(width int) *spreader {
+	return &spreader{plan: m.plan, record: record{topicID: []byte(m.Table.TopicID)}, fields: m.schema.NewFields(), values: make(schema.Fields, width)}
+}
+
+// spread gives the values of the record, which has been opened into fields. They are valid until the next call.
+func (s *spreader) spread() schema.Fields {
+	values, arena, inputs := s.values, s.arena[:0], len(s.bindings)-len(s.facts)
+	for to := range inputs {
+		values[to] = s.fields[s.columns[to].input]
+	}
+	for to, fact := range s.facts[:len(values)-inputs] {
+		start := len(arena)
+		if fact != nil {
+			arena = fact(arena, &s.record)
+		}
+		if values[inputs+to] = nil; len(arena) > start {
+			values[inputs+to] = arena[start:]
+		}
+	}
+	s.arena = arena
+	return values
+}
+
 // open yields the values to load of each row: the table's, and if it is staging the stage's own too.
 func (m *merge) open(batch connector.Batch, staging bool) iter.Seq[schema.Fields] {
-	width, inputs := len(m.columns), len(m.bindings)-len(m.facts)
+	width := len(m.columns)
 	if staging {
 		width = len(m.bindings)
 	}
 	clocks := m.clocksOf(batch)
 	return func(yield func(schema.Fields) bool) {
-		fields, values := m.schema.NewFields(), make(schema.Fields, width)
-		r := &record{topicID: []byte(m.Table.TopicID)}
-		var arena []byte
+		s := m.newSpreader(width)
 		for i := range batch {
-			if r.Row = &batch[i]; !m.vet(r, fields, staging) {
+			if s.Row = &batch[i]; !m.vet(&s.record, s.fields, staging) {
 				if m.err != nil {
 					return
 				}
 				continue
 			}
 			if staging {
-				m.note(r, batch, i)
+				m.note(&s.record, batch, i)
 			}
 			if clocks != nil {
-				r.clock = clocks[i]
+				s.clock = clocks[i]
 			}
-			for to := range inputs {
-				values[to] = fields[m.columns[to].input]
-			}
-			arena = arena[:0]
-			for to, fact := range m.facts[:width-inputs] {
-				start := len(arena)
-				if fact != nil {
-					arena = fact(arena, r)
-				}
-				if values[inputs+to] = nil; len(arena) > start {
-					values[inputs+to] = arena[start:]
-				}
-			}
-			if !yield(values) {
+			if !yield(s.spread()) {
 				return
 			}
 		}
