@@ -77,7 +77,9 @@ func (m *merge) openSieve(ctx context.Context, a *allowance) error {
 		}
 	}
 	most := sieveRatio * m.Again
-	counted, err := m.tx.Query(ctx, m.sql("select count(*) from (select 1 from {table} limit {limit}) as t", "limit", itoa(most+1)))
+	// Asking for a column keeps the count from going through the key's index, which is slower until the table is vacuumed.
+	counted, err := m.tx.Query(ctx, m.sql("select count(*), count({last}) from (select {last} from {table} limit {limit}) as t",
+		"last", m.columns[len(m.columns)-1].Name, "limit", itoa(most+1)))
 	if err != nil || atoi(counted[0][0]) > most {
 		return err
 	}

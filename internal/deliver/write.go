@@ -15,12 +15,6 @@ import (
 	"github.com/pawl/pawl/offsets"
 )
 
-// A replay is staged in batches of at most these sizes.
-const (
-	batchRecords = 50_000
-	batchBytes   = 16 << 20
-)
-
 // work is what one transaction applies: records that have arrived, or else spans to replay.
 type work struct {
 	records []*kgo.Record
@@ -187,46 +181,6 @@ func (t *transaction) batches(ctx context.Context, yield func(connector.Batch, e
 		}
 		return err
 	})
-}
-
-// chunks passes on the spans' records, or those that are wanted, a batch's worth at a time.
-func (l *lane) chunks(ctx context.Context, spans []topic.Span, wanted func(*kgo.Record) bool, each func([]*kgo.Record) error) error {
-	var records []*kgo.Record
-	var bytes int
-	err := l.scan(ctx, spans, func(record *kgo.Record) error {
-		if wanted != nil {
-			if !wanted(record) {
-				return nil
-			}
-			record = detached(record) // or the few that are kept would keep all that were fetched
-		}
-		if records, bytes = append(records, record), bytes+len(record.Value); len(records) < batchRecords && bytes < batchBytes {
-			return nil
-		}
-		err := each(records)
-		clear(records)
-		records, bytes = records[:0], 0
-		return err
-	})
-	if err != nil || len(records) == 0 {
-		return err
-	}
-	return each(records)
-}
-
-func (l *lane) scan(ctx context.Context, spans []topic.Span, each func(*kgo.Record) error) error {
-	if l.layout.Foreign != nil {
-		return l.Cluster.ScanInterleaved(ctx, l.layout.Topic, spans, each)
-	}
-	return l.Cluster.Scan(ctx, l.layout.Topic, spans, each)
-}
-
-func detached(record *kgo.Record) *kgo.Record {
-	copied := &kgo.Record{Key: slices.Clone(record.Key), Value: slices.Clone(record.Value), Timestamp: record.Timestamp, Partition: record.Partition, Offset: record.Offset}
-	for _, header := range record.Headers {
-		copied.Headers = append(copied.Headers, kgo.RecordHeader{Key: header.Key, Value: slices.Clone(header.Value)})
-	}
-	return copied
 }
 
 func (t *transaction) collapse(ctx context.Context, records []*kgo.Record) (connector.Batch, error) {
