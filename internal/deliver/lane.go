@@ -37,12 +37,13 @@ type lane struct {
 	truncating  bool                 // the next replay has to apply a truncate
 	rebuilding  bool                 // see isRebuilding
 	unsure      bool                 // an exact replay has met records that cannot be read
+	outranked   map[string]place     // see noteOutranked
 	expected    int64                // the offsets that the progress display still counts on from this lane
 	triedAt     int64                // the tally's count of rows when refused rows were last tried
 }
 
 func newLane(d *delivery, stream Stream, layout *topic.Layout) (*lane, error) {
-	l := &lane{Stream: stream, delivery: d, rejects: &openRejects{}}
+	l := &lane{Stream: stream, delivery: d, rejects: &openRejects{}, outranked: map[string]place{}}
 	return l, l.use(layout)
 }
 

@@ -101,6 +101,28 @@ func (t *transaction) setUnreadable(reject ledger.Reject) {
 	}
 }
 
+// noteOutranked finds the keys whose latest record was delivered, maybe under other settings, and cannot be read now.
+// Their earlier records would take the row back, so if it finds any more, the replay has to start again without those.
+func (t *transaction) noteOutranked() (more bool) {
+	if t.layout.Foreign == nil || t.exact {
+		return false
+	}
+	for key, id := range t.unreadableKeys {
+		reject, open := t.unreadable[id]
+		at := place{reject.Partition, reject.Offset}
+		if known, noted := t.outranked[key]; open && t.isPast(topic.Place{Partition: at.partition, Offset: at.offset}) && (!noted || known != at) {
+			t.outranked[key], more = at, true
+		}
+	}
+	return more
+}
+
+func (t *transaction) isOutranked(record *kgo.Record, key []byte) bool {
+	at, noted := t.outranked[string(key)]
+	return noted && !t.exact && (record.Partition != at.partition || record.Offset < at.offset) &&
+		t.isPast(topic.Place{Partition: record.Partition, Offset: record.Offset})
+}
+
 // retryRejects applies again the records of each key that the destination refused, from the refused one on.
 func (l *lane) retryRejects(ctx context.Context) error {
 	if !l.rejects.waiting() {

@@ -84,7 +84,9 @@ func (d *delivery) replay(ctx context.Context, stream Stream, request ledger.Req
 	config, records := ledger.PinConfig(d.State, d.Cluster.Names, l.Config)
 	work := request.Work(l.Name, ledger.Destination, config)
 	if reread, _ := request.Progress(d.State, l.Name, ledger.Source); reread.ID != "" {
-		work.Parent, work.Kind = reread.ID, map[bool]string{false: "replay", true: "compare"}[request.Dry]
+		if work.Parent, work.Kind = reread.ID, "replay"; request.Dry {
+			work.Kind = "compare"
+		}
 	}
 	run, ended := earlier.Then(work, d.Cluster.Names)
 	if err := l.cover(ctx, &run, request); err != nil {
@@ -174,6 +176,7 @@ func (l *lane) replayRange(ctx context.Context, run *ledger.Run, request ledger.
 	counts, err := l.replayWork(ctx, w, logs)
 	if err == nil {
 		conclude(run, counts, request.Dry)
+		run.Counts.Rejected = int64(len(l.rejects.counted))
 	}
 	return err
 }

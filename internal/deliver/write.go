@@ -72,6 +72,8 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 		if w.cautious && len(t.unreadable) > 0 {
 			l.unsure = true
 			return errAgain
+		} else if t.noteOutranked() {
+			return errAgain
 		}
 		if err := t.setAside(ctx, refused, rows); err != nil {
 			return err
@@ -105,6 +107,7 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 			l.progressed(write.To[i].Next - write.From[i].Next)
 		}
 	}
+	clear(l.outranked)
 	l.checkpoints, l.truncating = write.To, l.truncating && !w.exact
 	if !w.step { // which may have interrupted the replay that a reset of the group asked for
 		l.mirror.set(l.layout.Topic, l.checkpoints)
@@ -205,7 +208,7 @@ func (t *transaction) collapse(ctx context.Context, records []*kgo.Record) (conn
 			if t.setUnreadable(reject); int64(len(t.unreadable)) > tolerance {
 				return nil, &blockedError{reject}
 			}
-		} else if row.Key != nil {
+		} else if row.Key != nil && !t.isOutranked(record, key) {
 			if t.collapser.add(); !t.collapser.collapses {
 				row.Time, row.Run = record.Timestamp.UnixMicro(), t.runOf(record)
 			}
