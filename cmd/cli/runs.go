@@ -83,7 +83,11 @@ func figures(run ledger.Run) string {
 	case run.Outcome == ledger.Compared:
 		return fmt.Sprintf("%s match; in the destination %s missing, %s different, %s only downstream", humanize.Comma(r.Matched), humanize.Comma(r.Missing), humanize.Comma(r.Different), humanize.Comma(r.Extra))
 	case run.Phase == ledger.Destination:
-		return fmt.Sprintf("%s restored, %s corrected, %s left alone", humanize.Comma(r.Missing), humanize.Comma(r.Different), humanize.Comma(r.Matched))
+		text := fmt.Sprintf("%s restored, %s corrected, %s left alone", humanize.Comma(r.Missing), humanize.Comma(r.Different), humanize.Comma(r.Matched))
+		if run.Counts.Rejected > 0 {
+			text += fmt.Sprintf(", %s rejected", humanize.Comma(run.Counts.Rejected))
+		}
+		return text
 	}
 	return summary(ledger.Totals{Counts: run.Counts}, true, false)
 }
