@@ -25,7 +25,9 @@ import (
 	"github.com/pawl/pawl/internal/testkit"
 )
 
-func TestOthersTopicsIntoPostgres(t *testing.T) { othersTopics(t).scripts(t, "postgres", "foreign") }
+func TestOthersTopicsIntoPostgres(t *testing.T) {
+	othersTopics(t).scripts(t, "postgres", "foreign", "foreign/postgres")
+}
 
 func TestOthersTopicsIntoSQLite(t *testing.T) { othersTopics(t).scripts(t, "sqlite", "foreign") }
 

@@ -96,6 +96,8 @@ func (d *dialect) Bind(column schema.Column, existing sqlsink.Column) (sqlsink.B
 	}
 	if t.Kind == schema.String || t.Kind == schema.JSON || b.AsText { // a type may have no equality, or a loose one
 		b.Compare = `::text collate "C"`
+	} else if isArray { // an array of a domain cannot be compared with one of its base type
+		b.Compare = "::" + existing.Base
 	}
 	b.Vet = vetFor(t, b.AsText)
 	return b, nil

@@ -87,9 +87,16 @@ select i.indexrelid, a.attname from pg_index i
 join pg_attribute a on a.attrelid = i.indrelid and a.attnum = any ((i.indkey::int2[])[0:i.indnkeyatts - 1])
 where i.indrelid = to_regclass($1) and i.indisunique and i.indisvalid and i.indimmediate and i.indpred is null and i.indexprs is null order by 1`
 
+// entangledQuery gives Entangled and Reactive. A cascade can only come back to a table that others refer to.
 const entangledQuery = `
 select (select count(*) > 1 from pg_index where indrelid = to_regclass($1) and (indisunique or indisexclusion))
-	or exists (select from pg_constraint where conrelid = to_regclass($1) and confrelid = conrelid)`
+	or exists (select from pg_constraint where conrelid = to_regclass($1) and confrelid = conrelid), (
+	with recursive parts (oid) as (select to_regclass($1)::oid union all select inhrelid from pg_inherits join parts on inhparent = parts.oid)
+	select exists (select from pg_trigger where tgrelid in (table parts) and not tgisinternal)
+		or exists (select from pg_rewrite where ev_class = to_regclass($1))
+		or exists (select from pg_attribute join pg_collation c on c.oid = attcollation where attrelid = to_regclass($1) and not c.collisdeterministic)
+		or exists (select from pg_constraint where conrelid in (table parts) and contype = 'f' and (confdeltype not in ('a', 'r') or confupdtype not in ('a', 'r')))
+			and exists (select from pg_constraint where confrelid in (table parts)))`
 
 func (t *tx) Inspect(ctx context.Context, table string) (*sqlsink.Existing, error) {
 	columns, err := t.Query(ctx, columnsQuery, table)
@@ -107,7 +114,9 @@ func (t *tx) Inspect(ctx context.Context, table string) (*sqlsink.Existing, erro
 	}
 	existing.Unique = sqlsink.Grouped(unique)
 	entangled, err := t.Query(ctx, entangledQuery, table)
-	existing.Entangled = err == nil && entangled[0][0] == "t"
+	if err == nil {
+		existing.Entangled, existing.Reactive = entangled[0][0] == "t", entangled[0][1] == "t"
+	}
 	return existing, err
 }
 

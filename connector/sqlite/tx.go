@@ -93,6 +93,11 @@ union all
 select '', name from pragma_table_info($1) where pk and not exists (select 1 from pragma_index_list($1) where origin = 'pk')
 order by 1`
 
+const reactionsQuery = `
+select 1 from sqlite_schema where type = 'trigger' and tbl_name = $1 collate nocase
+union all
+select 1 from pragma_foreign_key_list($1) where on_delete not in ('NO ACTION', 'RESTRICT') or on_update not in ('NO ACTION', 'RESTRICT')`
+
 func (t *tx) Inspect(ctx context.Context, table string) (*sqlsink.Existing, error) {
 	name := strings.ReplaceAll(table[1:len(table)-1], `""`, `"`)
 	columns, err := t.Query(ctx, "select name, lower(type), hidden > 1 from pragma_table_xinfo($1)", name)
@@ -104,7 +109,11 @@ func (t *tx) Inspect(ctx context.Context, table string) (*sqlsink.Existing, erro
 		existing.Columns = append(existing.Columns, sqlsink.Column{Name: c[0], Declared: c[1], Base: affinity(c[1]), Computed: c[2] == "1"})
 	}
 	unique, err := t.Query(ctx, uniqueQuery, name)
-	existing.Unique = sqlsink.Grouped(unique)
+	if err != nil {
+		return nil, err
+	}
+	reactions, err := t.Query(ctx, reactionsQuery, name)
+	existing.Unique, existing.Reactive = sqlsink.Grouped(unique), len(reactions) > 0
 	return existing, err
 }
 

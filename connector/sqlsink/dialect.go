@@ -102,6 +102,8 @@ type Existing struct {
 	Unique [][]string
 	// Entangled says that rows can stand in each other's way, through a second unique index or a foreign key to the table itself.
 	Entangled bool
+	// Reactive says that writing one key's row may change another's, as through a trigger, a cascade or a loose collation.
+	Reactive bool
 }
 
 // Column is a column as the database has it.

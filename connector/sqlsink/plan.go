@@ -48,11 +48,12 @@ type plan struct {
 	upsert   Upsert
 	key      string // its columns
 	// direct says that rows which are new are worth loading straight into the table.
-	direct bool
+	direct   bool
+	reactive bool // as in Existing
 }
 
 func newPlan(d *definition, e entry) (*plan, error) {
-	p := &plan{dialect: d.dialect, schema: d.table.Schema, table: d.name, entry: e}
+	p := &plan{dialect: d.dialect, schema: d.table.Schema, table: d.name, entry: e, reactive: d.existing.Reactive}
 	p.direct = d.table.Mode != connector.History && !guards(d.table) && !e.adopting && (d.table.Mode != connector.Append || !e.inherited())
 	for i, wanted := range d.shape.Columns {
 		existing, _ := d.find(wanted.Name)

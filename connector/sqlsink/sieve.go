@@ -60,7 +60,7 @@ type held struct {
 
 // sifts tells whether a row that matches proves its record to need no work, and nothing else needs the record.
 func (m *merge) sifts() bool {
-	return m.Again > 0 && !m.Whole && !m.entry.adopting && !guards(m.Table) && (m.Table.Collapses() || m.Table.Mode.KeepsChanges())
+	return m.Again > 0 && !m.Whole && !m.reactive && !m.entry.adopting && !guards(m.Table) && (m.Table.Collapses() || m.Table.Mode.KeepsChanges())
 }
 
 // openSieve reads the table, if that is worth it.
@@ -90,12 +90,15 @@ func (m *merge) openSieve(ctx context.Context, a *allowance) error {
 	s.rows = a.take(rows + 1)
 	m.sieve, s.slots = s, make([]held, s.rows+s.rows/4+1)
 	unread := s.rows
-	err = m.tx.Scan(ctx, m.table, m.bindings[:len(m.columns)], s.rows, func(values [][]byte) {
-		if unread--; s.hash(values, nil) == together {
-			s.store()
-		}
+	failure, err := m.attempt(ctx, func() error {
+		return m.tx.Scan(ctx, m.table, m.bindings[:len(m.columns)], s.rows, func(values [][]byte) {
+			if unread--; s.hash(values, nil) == together {
+				s.store()
+			}
+		})
 	})
-	if s.store(); versioned && unread == 0 { // a part of the table does not show which keys have several rows
+	// A damaged value can fail the read, and still be mended. A part of the table does not show which keys have several rows.
+	if s.store(); failure != nil || versioned && unread == 0 {
 		m.closeSieve(a)
 	}
 	return err

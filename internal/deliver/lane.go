@@ -37,7 +37,7 @@ type lane struct {
 	truncating  bool                 // the next replay has to apply a truncate
 	rebuilding  bool                 // see isRebuilding
 	unsure      bool                 // an exact replay has met records that cannot be read
-	outranked   map[string]place     // see noteOutranked
+	outranked   map[string]place     // by key, the unreadable record before which a replay leaves out all others
 	expected    int64                // the offsets that the progress display still counts on from this lane
 	triedAt     int64                // the tally's count of rows when refused rows were last tried
 }

@@ -33,13 +33,13 @@ type place struct {
 type openReject struct {
 	id, key string
 	place
-	ofKey, refused bool
+	ofKey, refused, belated bool
 }
 
 func summarize(r ledger.Reject) *openReject {
 	return &openReject{
 		id: r.ID(), key: string(r.Key), place: place{r.Partition, r.Offset},
-		ofKey: r.Key != nil && !r.OfRecord, refused: !strings.HasPrefix(r.Reason, cannotRead),
+		ofKey: r.Key != nil && !r.OfRecord, refused: !strings.HasPrefix(r.Reason, cannotRead), belated: r.Belated,
 	}
 }
 
@@ -99,28 +99,6 @@ func (t *transaction) setUnreadable(reject ledger.Reject) {
 	if t.unreadable[reject.ID()] = reject; reject.Key != nil && !reject.OfRecord {
 		t.unreadableKeys[string(reject.Key)] = reject.ID()
 	}
-}
-
-// noteOutranked finds the keys whose latest record was delivered, maybe under other settings, and cannot be read now.
-// Their earlier records would take the row back, so if it finds any more, the replay has to start again without those.
-func (t *transaction) noteOutranked() (more bool) {
-	if t.layout.Foreign == nil || t.exact {
-		return false
-	}
-	for key, id := range t.unreadableKeys {
-		reject, open := t.unreadable[id]
-		at := place{reject.Partition, reject.Offset}
-		if known, noted := t.outranked[key]; open && t.isPast(topic.Place{Partition: at.partition, Offset: at.offset}) && (!noted || known != at) {
-			t.outranked[key], more = at, true
-		}
-	}
-	return more
-}
-
-func (t *transaction) isOutranked(record *kgo.Record, key []byte) bool {
-	at, noted := t.outranked[string(key)]
-	return noted && !t.exact && (record.Partition != at.partition || record.Offset < at.offset) &&
-		t.isPast(topic.Place{Partition: record.Partition, Offset: record.Offset})
 }
 
 // retryRejects applies again the records of each key that the destination refused, from the refused one on.

@@ -58,6 +58,7 @@ type transaction struct {
 	unreadable     map[string]ledger.Reject // by id
 	unreadableKeys map[string]string        // the ids of those that a later record of their key mends
 	passed         map[string]bool          // the ids of the open rejects that it mends, unless they are refused again
+	applied        map[string]place         // by key, the last of the unreadable records that the table may hold
 	checked        bool                     // the layout is known to be the latest
 }
 
@@ -72,7 +73,7 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 		if w.cautious && len(t.unreadable) > 0 {
 			l.unsure = true
 			return errAgain
-		} else if t.noteOutranked() {
+		} else if t.findsOutranked() {
 			return errAgain
 		}
 		if err := t.setAside(ctx, refused, rows); err != nil {
@@ -205,10 +206,13 @@ func (t *transaction) collapse(ctx context.Context, records []*kgo.Record) (conn
 		}
 		if t.pass(record, key); isUnreadable {
 			reject := t.reject(ctx, record, connector.Refusal{Reason: cannotRead + unreadable.Error()})
+			if reject.Belated = t.mayBeApplied(record, key); reject.Belated {
+				t.noteApplied(record, key)
+			}
 			if t.setUnreadable(reject); int64(len(t.unreadable)) > tolerance {
 				return nil, &blockedError{reject}
 			}
-		} else if row.Key != nil && !t.isOutranked(record, key) {
+		} else if row.Key != nil && t.admits(record, key, row) {
 			if t.collapser.add(); !t.collapser.collapses {
 				row.Time, row.Run = record.Timestamp.UnixMicro(), t.runOf(record)
 			}

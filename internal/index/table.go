@@ -79,7 +79,7 @@ type Table struct {
 	count    int
 	segments []*segment // oldest first
 	err      error
-	reads    int // of segments, since it was last asked whether they fit in memory
+	reads    int // of segments
 	warmth   uint64
 }
 
@@ -112,7 +112,7 @@ func (t *Table) Get(key Key) (Entry, bool) {
 		}
 		entry, found, err := segment.get(key)
 		if t.err, t.reads = cmp.Or(t.err, err), t.reads+1; found {
-			if t.reads*readCost > segment.Count {
+			if t.reads%1024 == 0 {
 				t.unspill()
 			}
 			return entry, true
@@ -124,7 +124,7 @@ func (t *Table) Get(key Key) (Entry, bool) {
 // readCost is about how many keys can be read in sequence in the time that it takes to fetch one.
 const readCost = 32
 
-// unspill brings all segments back into memory, if they fit.
+// unspill brings all segments back into memory, if they fit and fetching keys has cost as much as that will.
 func (t *Table) unspill() {
 	keys, bits := t.count, t.bits
 	for _, segment := range t.segments {
@@ -133,7 +133,7 @@ func (t *Table) unspill() {
 	for keys+keys/16 >= 1<<bits*3/4 {
 		bits++
 	}
-	if t.reads = 0; bits > t.bits && !fits(bits) {
+	if t.reads*readCost < keys-t.count || bits > t.bits && !fits(bits) {
 		return
 	}
 	t.resize(bits)
@@ -146,7 +146,7 @@ func (t *Table) unspill() {
 		}
 		t.err = cmp.Or(t.err, r.err, segment.discard())
 	}
-	t.segments = nil
+	t.segments, t.reads = nil, 0
 }
 
 // fits tells whether there is memory for one more table of a size.

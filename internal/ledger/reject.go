@@ -54,6 +54,8 @@ type Reject struct {
 	Offset    int64 `json:"offset,omitempty"`
 	// OfRecord says that the reject is of this record alone, and not of its key's latest.
 	OfRecord bool `json:"of_record,omitempty"`
+	// Belated says that the record had been delivered before, so that the destination may hold its row.
+	Belated bool `json:"belated,omitempty"`
 }
 
 // SetRaw keeps the row's text, or its start.
