@@ -150,7 +150,7 @@ func TestDocsName(t *testing.T) {
 	}
 	for command, own := range flags {
 		row := regexp.MustCompile("(?m)^\\| `" + command + "[ `].*").FindString(all["../../docs/commands.md"])
-		listed := []string{"--json", "--stream", "--help"}
+		listed := []string{"--json", "--stream", "--cpu-profile", "--help"}
 		for _, flag := range aFlag.FindAllStringSubmatch(row, -1) {
 			if listed = append(listed, flag[1]); !slices.Contains(own, flag[1]) {
 				t.Errorf("docs/commands.md gives %s the flag %s", command, flag[1])
