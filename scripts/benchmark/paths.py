@@ -121,6 +121,10 @@ def many_tables(trial: Trial) -> None:
     trial.publish(trial.rows, "changes")
     trial.deliver(trial.rows, "merge")
     trial.expect_rows(each, "t199")
+    # PostgreSQL decodes the backlog again until the slot has passed a restart point, which a checkpoint makes at once.
+    trial.time("straight after", 0, "run", "--once", published=0)
+    trial.source.sql("checkpoint")
+    trial.time("past a restart point", 0, "run", "--once", published=0)
     trial.time("nothing new", 0, "run", "--once", published=0)
     for command in ("status", "check"):
         trial.time(command, 0, command)
