@@ -108,6 +108,9 @@ func (w *parquetWriter) add(column int, value []byte, repetition, definition int
 
 func (w *parquetWriter) flush() error {
 	for i, column := range w.out.ColumnWriters() {
+		if len(w.values[i]) == 0 { // the library would make a pointer that the runtime can take for a corrupt one
+			continue
+		}
 		if _, err := column.WriteRowValues(w.values[i]); err != nil {
 			return err
 		}
