@@ -71,19 +71,20 @@ func startServers(t *testing.T) *servers {
 		s.startBroker(id)
 		t.Cleanup(func() { s.killBroker(id) })
 	}
-	s.startDatabases()
-	s.direct = s.client(t)
-	s.admin = kadm.NewClient(s.direct)
+	s.complete()
 	for id := range s.brokers {
 		s.awaitBroker(id)
 	}
 	return s
 }
 
-func (s *servers) startDatabases() {
+// complete adds the databases, and the harness's own clients, to brokers that are starting.
+func (s *servers) complete() {
 	s.source, s.destination = testkit.NewServer(s.t, "PAWL_TEST_POSTGRES_BIN").Init(), testkit.NewServer(s.t, "PAWL_TEST_POSTGRES_BIN").Init()
 	s.source.Start(postgresSettings)
 	s.destination.Start(postgresSettings)
+	s.direct = s.client(s.t)
+	s.admin = kadm.NewClient(s.direct)
 }
 
 // workFolder has the servers' and the processes' logs. It is kept if the test fails.

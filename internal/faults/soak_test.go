@@ -63,7 +63,7 @@ const (
 // so each step cuts the connections, and every fifth has a replay.
 func TestSoak(t *testing.T) {
 	binary, s := build(t), &servers{t: t, folder: workFolder(t), addresses: []string{testkit.Env(t, "KAFKA")}}
-	s.startDatabases()
+	s.complete()
 	var pipelines []*pipeline
 	for _, w := range []workload{
 		{fromCapture, "postgres", []string{"merge"}},
