@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/binary"
 	"fmt"
 	"io"
@@ -31,14 +29,6 @@ func (r repeated) write(w io.Writer) error {
 	return err
 }
 
-func gzipped(text string) string {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, _ = io.WriteString(w, text)
-	_ = w.Close()
-	return packed.String()
-}
-
 // avroFile has one block of one row, which claims a size.
 func avroFile(size int64, row string) string {
 	long := func(n int64) string { return string(binary.AppendVarint(nil, n)) }
@@ -60,11 +50,11 @@ func TestInputPastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
 		"field.csv":    {repeated{"id,a\n1,\"", megabyte("x"), 600}, `16 MiB`},
 		"columns.csv":  {repeated{"id,a\n1,x\n2", megabyte(","), 15}, `fields`},
 		"depth.jsonl":  {repeated{`{"id":1,"a":`, megabyte("["), 15}, `nested more than 200 deep`},
-		"bomb.csv.gz":  {repeated{gzipped("id,a\n1,"), gzipped(megabyte("x")), 1000}, `500 times`},
+		"bomb.csv.gz":  {repeated{testkit.Gzipped("id,a\n1,"), testkit.Gzipped(megabyte("x")), 1000}, `500 times`},
 		"block.avro":   {repeated{start: avroFile(1<<40, "")}, `64 MiB`},
 		"string.avro":  {repeated{start: avroFile(int64(len(hugeText)), hugeText)}, `cannot be read`},
 		"api/endless":  {repeated{`[{"id":1,"a":"`, megabyte("x"), 1 << 20}, `max_response`},
-		"api/unpacked": {repeated{gzipped(`[{"id":1,"a":"`), gzipped(megabyte("x")), 1 << 20}, `max_response|500 times`},
+		"api/unpacked": {repeated{testkit.Gzipped(`[{"id":1,"a":"`), testkit.Gzipped(megabyte("x")), 1 << 20}, `max_response|500 times`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			folder, source, from := t.TempDir(), "{type: files, path: ., settle: 50ms}", name

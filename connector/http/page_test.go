@@ -1,11 +1,8 @@
 package http
 
 import (
-	"bytes"
-	"compress/gzip"
 	"encoding/json"
 	"fmt"
-	"io"
 	"maps"
 	"net/http"
 	"net/url"
@@ -15,6 +12,8 @@ import (
 	"time"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/pawl/pawl/internal/testkit"
 )
 
 func answering(body string, header ...string) http.Handler {
@@ -24,14 +23,6 @@ func answering(body string, header ...string) http.Handler {
 		}
 		fmt.Fprint(w, body)
 	})
-}
-
-func gzipped(text string) string {
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, _ = io.WriteString(w, text)
-	_ = w.Close()
-	return packed.String()
 }
 
 func TestWhatCountsAsAnAnswer(t *testing.T) {
@@ -45,7 +36,7 @@ func TestWhatCountsAsAnAnswer(t *testing.T) {
 		{"", answering("\ufeff{\"id\": 1,\n\"name\": \"é\"}"), row},
 		{"", answering(row + "\n" + row + "\n"), row},
 		{"", answering("Prices\n\nID\tName\n1\t\xe9", "Content-Type", "text/csv; charset=iso-8859-1"), row},
-		{"", answering(gzipped("id,name\n1,é\n"), "Content-Encoding", "gzip"), row},
+		{"", answering(testkit.Gzipped("id,name\n1,é\n"), "Content-Encoding", "gzip"), row},
 		{"records: '1', total: 0.total", answering(`[{"total": 1}, [` + row + `]]`), row},
 		{inData, answering(`{"Data": ` + row + `, "total": 99.5, "error": null, "errors": [], "status": "OK"}`), row},
 		{inData + ", total: none", answering(`{"data": [` + row + `], "total": 99}`), row},
@@ -63,7 +54,7 @@ func TestWhatCountsAsAnAnswer(t *testing.T) {
 		{"", answering(`{"data": [` + row + `]}`), "`records`"},
 		{inData, answering(`{"data": [` + row + `], "total": 1`), "cut off"},
 		{"", answering(row + "\n" + row[:9]), "cut off"},
-		{"", answering(gzipped("id,name\n1,é\n")[:30], "Content-Encoding", "gzip"), "cut off"},
+		{"", answering(testkit.Gzipped("id,name\n1,é\n")[:30], "Content-Encoding", "gzip"), "cut off"},
 		{"", answering("["+row+"]", "Content-Range", "0-0/300"), "says that there are 300"},
 		{"", answering("id,name\n1,é", "Connection", "close"), "cut off in its last line"},
 		{"last_newline: optional", answering("id,name\n1,é", "Connection", "close"), row},
@@ -89,7 +80,7 @@ func TestWhatCountsAsAnAnswer(t *testing.T) {
 
 func TestResponseSizeIsLimited(t *testing.T) {
 	rows := "id\n" + strings.Repeat("1\n", 600)
-	for _, api := range []http.Handler{answering(rows), answering(gzipped(rows), "Content-Encoding", "gzip"), answering(gzipped(rows))} {
+	for _, api := range []http.Handler{answering(rows), answering(testkit.Gzipped(rows), "Content-Encoding", "gzip"), answering(testkit.Gzipped(rows))} {
 		simulate(t, api, "max_response: 1KiB", "key: [id], columns: {id: long}", func(s *simulation) {
 			if err := s.read(s.t.Context(), false); err == nil || !strings.Contains(err.Error(), "larger than 1.0 KiB") || len(s.rows) > 0 {
 				t.Errorf("got %v", err)
