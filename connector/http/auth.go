@@ -121,6 +121,9 @@ type authenticator struct {
 
 	mu   sync.Mutex
 	held *credential
+	// spent is a refresh token whose successor could not be kept, and lost says why. Sending it again would hide that.
+	spent string
+	lost  error
 }
 
 func (a *authenticator) renewable() bool { return a.Type == "oauth2" || a.Type == "login" }

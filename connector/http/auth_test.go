@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -82,4 +83,27 @@ func TestTokenIsRenewedBeforeItExpires(t *testing.T) {
 			t.Errorf("it got tokens at %v", given)
 		}
 	})
+}
+
+// Several fetches ask for a token at once, and the stream stops with whichever error comes first.
+func TestALostRefreshTokenIsNotSentAgain(t *testing.T) {
+	var asked atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if w.Header().Set("Content-Type", jsonType); asked.Add(1) > 1 {
+			http.Error(w, `{"error": "invalid_grant"}`, http.StatusBadRequest)
+			return
+		}
+		fmt.Fprint(w, `{"access_token": "access", "refresh_token": "second"}`)
+	}))
+	defer server.Close()
+	t.Setenv("REFRESH", "first")
+	settings := fmt.Sprintf(`source: {type: http, url: %q, auth: {type: oauth2, url: /token, client_id: pawl, refresh_token: "${REFRESH}"}}`, server.URL)
+	s := connectortest.NewPipeline(t, settings+"\nstreams: {rows: {"+ids+"}}", Driver).Load().Source.(*source)
+	tasks, err := s.Describe(t.Context())
+	testkit.Must(t, err)
+	for range 2 {
+		if found, err := s.Examine(t.Context(), tasks[0], nil); !strings.Contains(fmt.Sprint(found, err), "has replaced the refresh token") {
+			t.Errorf("it found %v, %v", found, err)
+		}
+	}
 }

@@ -102,6 +102,8 @@ func (a *authenticator) getToken(ctx context.Context, address *url.URL) (*creden
 	id, secret, refresh, form := secrets.resolve(a.ClientID), secrets.resolve(a.ClientSecret), secrets.resolve(a.RefreshToken), secrets.fields(a.Form)
 	if secrets.err != nil {
 		return nil, secrets.err
+	} else if a.lost != nil && refresh == a.spent {
+		return nil, a.lost
 	}
 	tokens := (&clientcredentials.Config{ClientID: id, ClientSecret: secret, TokenURL: address.String(), Scopes: a.Scopes, EndpointParams: form}).TokenSource(ctx)
 	if a.RefreshToken.IsSet() {
@@ -116,6 +118,7 @@ func (a *authenticator) getToken(ctx context.Context, address *url.URL) (*creden
 	}
 	if a.RefreshToken.IsSet() && token.RefreshToken != refresh {
 		if err := keepRefreshToken(path, inFile, token.RefreshToken); err != nil {
+			a.spent, a.lost = refresh, err
 			return nil, err
 		}
 	}
