@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"sync"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/schema"
@@ -38,9 +39,20 @@ func (a *arena) keep(grown []byte) []byte {
 	return added
 }
 
-func newCollapser(table connector.Table) *collapser {
+// spareCollapsers are shared, so that a table takes no memory between two writes.
+var spareCollapsers = sync.Pool{New: func() any { return new(collapser) }}
+
+// borrowCollapser gives one for a table. Release it once its batch has been used.
+func borrowCollapser(table connector.Table) *collapser {
+	c, _ := spareCollapsers.Get().(*collapser)
 	rows := table.Schema
-	return &collapser{collapses: table.Collapses(), keyKind: rows.Columns[rows.KeyColumns[0]].Type.Kind, earlier: rows.NewFields(), last: rows.NewFields()}
+	c.collapses, c.keyKind, c.earlier, c.last = table.Collapses(), rows.Columns[rows.KeyColumns[0]].Type.Kind, rows.NewFields(), rows.NewFields()
+	return c
+}
+
+func (c *collapser) release() {
+	c.reset(0)
+	spareCollapsers.Put(c)
 }
 
 func (c *collapser) reset(records int) {

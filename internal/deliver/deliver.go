@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/pawl/pawl/connector"
 	"github.com/pawl/pawl/internal/foreign"
@@ -66,25 +67,38 @@ func (s Stream) Destination(layout *topic.Layout, rows *schema.Schema) connector
 	return table
 }
 
-// maxReplays bounds the memory of replays, each of which has a consumer of its own.
-const maxReplays = 2
+// These bound the memory that is in use at once, however many streams there are.
+const (
+	maxReplays  = 2 // each has a consumer of its own
+	maxCatchUps = 4 // as has each backlog of others' topics
+	maxTakers   = 4 // lanes that hold records of one feed
+)
+
+// feed serves lanes in turn. The records of one that waits stay in the feed, which stops fetching when it is full.
+type feed struct {
+	*topic.Feed
+	turns *semaphore.Weighted
+}
 
 // delivery is one call of Run.
 type delivery struct {
 	Env
-	mirror  *mirror
-	replays chan struct{}
-	crowded bool // there are streams enough to keep the destination busy
+	mirror            *mirror
+	replays, catchUps *semaphore.Weighted
+	crowded           bool // there are streams enough to keep the destination busy
 
 	mu    sync.Mutex
-	feeds []*topic.Feed // the nth serves each stream's nth lane
-	lanes []*lane       // that have not failed
+	feeds []*feed // the nth serves each stream's nth lane
+	lanes []*lane // that have not failed
 }
 
 // Run delivers the streams until Env.Until says otherwise or the process loses its place in
 // the group. A stream that fails is reported to Env.Stop, and the others go on.
 func Run(ctx context.Context, env Env, streams []Stream) (err error) {
-	d := &delivery{Env: env, mirror: startMirror(ctx, env.Member), replays: make(chan struct{}, maxReplays), crowded: len(streams) > manyStreams}
+	d := &delivery{
+		Env: env, mirror: startMirror(ctx, env.Member), crowded: len(streams) > manyStreams,
+		replays: semaphore.NewWeighted(maxReplays), catchUps: semaphore.NewWeighted(maxCatchUps),
+	}
 	defer func() {
 		err = errors.Join(err, d.mirror.close())
 		for _, feed := range d.feeds {
@@ -220,15 +234,15 @@ func (d *delivery) storedLayout(ctx context.Context, stream string) (*topic.Layo
 	return layout, err
 }
 
-func (d *delivery) feed(n int) (*topic.Feed, error) {
+func (d *delivery) feed(n int) (*feed, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if n == len(d.feeds) {
-		feed, err := d.Cluster.NewFeed(d.Once)
+		records, err := d.Cluster.NewFeed(d.Once)
 		if err != nil {
 			return nil, err
 		}
-		d.feeds = append(d.feeds, feed)
+		d.feeds = append(d.feeds, &feed{records, semaphore.NewWeighted(maxTakers)})
 	}
 	return d.feeds[n], nil
 }

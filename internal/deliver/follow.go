@@ -14,8 +14,7 @@ import (
 
 // follow applies records as they arrive.
 func (l *lane) follow(ctx context.Context) error {
-	interleaved := l.layout.Foreign != nil && len(l.Partitions) > 1
-	if interleaved {
+	if l.interleaved() {
 		if err := l.catchUpInOrder(ctx); err != nil {
 			return err
 		}
@@ -42,18 +41,10 @@ func (l *lane) follow(ctx context.Context) error {
 				l.expect(work{spans: l.upTo(l.goal)}.size())
 			}
 		case <-subscription.Ready:
-			var records []*kgo.Record
-			if interleaved {
-				records, err = l.takeInOrder(ctx, subscription)
-			} else {
-				records, err = subscription.Take()
-			}
-			if err == nil && len(records) > 0 {
-				had := l.rejects.waiting()
-				if _, err = l.write(ctx, work{records: records, midway: midway}); !had && l.rejects.waiting() {
-					wait = firstWait
-					retry.Reset(wait)
-				}
+			had := l.rejects.waiting()
+			if err = l.writeArrived(ctx, subscription, midway); !had && l.rejects.waiting() {
+				wait = firstWait
+				retry.Reset(wait)
 			}
 		case <-retry.C:
 			if l.rejects.waiting() && !l.Once {
@@ -66,6 +57,30 @@ func (l *lane) follow(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// writeArrived applies what a subscription has once it is the lane's turn.
+func (l *lane) writeArrived(ctx context.Context, from *topic.Subscription, midway map[int32]bool) (err error) {
+	var records []*kgo.Record
+	if l.scattered() { // It may wait for more records, and the lanes that keep the feed full must have their turns meanwhile.
+		if records, err = l.gather(ctx, from); err != nil {
+			return err
+		}
+	}
+	if err := l.feed.turns.Acquire(ctx, 1); err != nil {
+		return context.Cause(ctx)
+	}
+	defer l.feed.turns.Release(1)
+	if !l.scattered() {
+		records, err = from.Take()
+	}
+	if l.interleaved() {
+		topic.Interleave(records)
+	}
+	if err == nil && len(records) > 0 {
+		_, err = l.write(ctx, work{records: records, midway: midway})
+	}
+	return err
 }
 
 // followAtPace applies all that is waiting in one transaction, and then lets the sink rest.

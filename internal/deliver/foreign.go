@@ -187,31 +187,36 @@ func (l *lane) reusesOffsets() bool {
 		slices.ContainsFunc(l.checkpoints, func(c offsets.Checkpoint) bool { return c.TopicID != l.layout.TopicID })
 }
 
+// interleaved tells whether records are applied in the order of their timestamps.
+func (l *lane) interleaved() bool { return l.layout.Foreign != nil && len(l.Partitions) > 1 }
+
 // scattered tells whether only timestamps order the records of a row.
 func (l *lane) scattered() bool {
-	return l.layout.Foreign != nil && l.layout.Foreign.Scattered && len(l.Partitions) > 1 && !l.table.Guarded
+	return l.interleaved() && l.layout.Foreign.Scattered && !l.table.Guarded
 }
 
 // catchUpInOrder delivers the backlog of several partitions in the order of its timestamps.
 func (l *lane) catchUpInOrder(ctx context.Context) error {
 	ends, err := l.ends(ctx)
-	if err != nil {
+	if err != nil || l.upTo(ends) == nil {
 		return err
 	}
+	if err := l.catchUps.Acquire(ctx, 1); err != nil {
+		return context.Cause(ctx)
+	}
+	defer l.catchUps.Release(1)
 	return l.chunks(ctx, l.upTo(ends), nil, func(records []*kgo.Record) error {
 		_, err := l.write(ctx, work{records: records, midway: map[int32]bool{}})
 		return err
 	})
 }
 
-// takeInOrder takes the records that have arrived, by their timestamps. Partitions are fetched each at its own pace, so
-// where that matters it waits for all that the topic holds. If that is more than a batch, the lane has to catch up again.
-func (l *lane) takeInOrder(ctx context.Context, from *topic.Subscription) (records []*kgo.Record, err error) {
-	var ends []int64
-	if l.scattered() {
-		if ends, err = l.ends(ctx); err != nil {
-			return nil, err
-		}
+// gather takes the records that have arrived. Partitions are fetched each at its own pace, so it waits
+// for all that the topic holds. If that is more than a batch, the lane has to catch up again.
+func (l *lane) gather(ctx context.Context, from *topic.Subscription) (records []*kgo.Record, _ error) {
+	ends, err := l.ends(ctx)
+	if err != nil {
+		return nil, err
 	}
 	for lacking, bytes := l.upTo(ends), 0; ; {
 		fresh, err := from.Take()
@@ -220,7 +225,6 @@ func (l *lane) takeInOrder(ctx context.Context, from *topic.Subscription) (recor
 			lacking = slices.DeleteFunc(lacking, func(s topic.Span) bool { return s.Partition == record.Partition && s.To <= record.Offset+1 })
 		}
 		if records = append(records, fresh...); err != nil || len(lacking) == 0 {
-			topic.Interleave(records)
 			return records, err
 		} else if len(records) >= batchRecords || bytes >= batchBytes {
 			return nil, errAgain

@@ -20,14 +20,13 @@ import (
 type lane struct {
 	Stream
 	*delivery
-	feed      *topic.Feed
-	starting  *atomic.Int32 // counts down the stream's lanes that have not got going
-	started   bool
-	layout    *topic.Layout
-	table     connector.Table
-	decoder   decoder
-	collapser *collapser
-	rejects   *openRejects
+	feed     *feed
+	starting *atomic.Int32 // counts down the stream's lanes that have not got going
+	started  bool
+	layout   *topic.Layout
+	table    connector.Table
+	decoder  decoder
+	rejects  *openRejects
 
 	checkpoints []offsets.Checkpoint // as committed, in the order of Partitions
 	goal        []int64              // by partition; nil until Env.Until is closed
@@ -53,7 +52,6 @@ func (l *lane) use(layout *topic.Layout) error {
 		return err
 	}
 	l.layout, l.decoder, l.table = layout, decoder, l.Destination(layout, rows)
-	l.collapser = newCollapser(l.table)
 	return nil
 }
 

@@ -55,6 +55,7 @@ func (e *blockedError) fatal() *connector.Fatal {
 type transaction struct {
 	*lane
 	work
+	collapser      *collapser
 	unreadable     map[string]ledger.Reject // by id
 	unreadableKeys map[string]string        // the ids of those that a later record of their key mends
 	passed         map[string]bool          // the ids of the open rejects that it mends, unless they are refused again
@@ -64,7 +65,8 @@ type transaction struct {
 
 // write is the only caller of Sink.Apply.
 func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
-	t := &transaction{lane: l, work: w, passed: map[string]bool{}}
+	t := &transaction{lane: l, work: w, collapser: borrowCollapser(l.table), passed: map[string]bool{}}
+	defer t.collapser.release()
 	write := connector.Write{
 		Table: l.table, From: l.checkpoints, To: t.targets(), Replay: w.spans != nil, Again: t.delivered(), Tolerance: t.tolerance,
 		Whole: w.whole, Exact: w.exact, Dry: w.dry, Restart: w.restart, At: w.at,
@@ -84,12 +86,10 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 	var batch connector.Batch
 	var err error
 	if write.Replay {
-		select {
-		case l.replays <- struct{}{}:
-			defer func() { <-l.replays }()
-		case <-ctx.Done():
+		if err := l.replays.Acquire(ctx, 1); err != nil {
 			return connector.Counts{}, context.Cause(ctx)
 		}
+		defer l.replays.Release(1)
 	} else if batch, err = t.collapse(ctx, w.records); err != nil { // before the destination is kept waiting
 		return connector.Counts{}, err
 	}
