@@ -41,6 +41,9 @@ func newBlock() *block {
 }
 
 func (s *sender) Write(message []byte) (int, error) {
+	if len(message) == 0 {
+		return 0, errMessage
+	}
 	s.last = message[0]
 	s.filling.data = append(be.AppendUint32(s.filling.data, uint32(len(message))), message...)
 	if len(s.filling.data) >= s.limit {

@@ -43,7 +43,7 @@ type capture struct {
 	inside    bool  // a transaction
 	known     bool  // it was read whole before
 	change    int64 // its changes so far
-	tuples    [2][]cell
+	last      rowChange
 
 	placed    logPosition // as last handed over
 	placedAt  time.Time

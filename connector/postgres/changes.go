@@ -21,15 +21,9 @@ type route struct {
 	cells []int // for each input its place in a tuple, or -1 if the change is older than the column
 }
 
-// cell is one value of a tuple.
-type cell struct {
-	text      []byte // nil for NULL
-	unchanged bool   // it is stored out of line and was not updated, so the log does not have it
-}
-
 var errMessage = errors.New("the server sent a change that cannot be read")
 
-// decode handles one message of pgoutput. Row changes are read in place, since pglogrepl would allocate for each value.
+// decode handles one message of pgoutput.
 func (c *capture) decode(ctx context.Context, message []byte) error {
 	switch kind := pglogrepl.MessageType(message[0]); kind {
 	case pglogrepl.MessageTypeInsert, pglogrepl.MessageTypeUpdate, pglogrepl.MessageTypeDelete:
@@ -109,25 +103,10 @@ func (c *capture) relate(ctx context.Context, m *pglogrepl.RelationMessage) erro
 }
 
 func (c *capture) applyChange(ctx context.Context, kind pglogrepl.MessageType, message []byte) error {
-	routes := c.relations[be.Uint32(message[1:])]
-	if len(routes) == 0 {
-		return nil
-	}
-	var before, after []cell
-	rest, full, ok := message[5:], false, true
-	if rest[0] != 'N' {
-		full = rest[0] == 'O'
-		c.tuples[0], rest, ok = readTuple(rest[1:], c.tuples[0][:0])
-		before = c.tuples[0]
-	}
-	if ok && kind != pglogrepl.MessageTypeDelete {
-		c.tuples[1], _, ok = readTuple(rest[1:], c.tuples[1][:0])
-		after = c.tuples[1]
-	}
-	if !ok {
+	if !c.last.read(message) {
 		return errMessage
 	}
-	for _, r := range routes {
+	for _, r := range c.relations[c.last.relation] {
 		if r.passesOver() {
 			continue
 		}
@@ -136,14 +115,14 @@ func (c *capture) applyChange(ctx context.Context, kind pglogrepl.MessageType, m
 		switch {
 		case err != nil:
 			return err
-		case after == nil:
-			r.pick(w.texts, before)
+		case kind == pglogrepl.MessageTypeDelete:
+			r.pick(w.texts, c.last.before)
 			w.put(connector.Delete)
 		case kind == pglogrepl.MessageTypeInsert:
-			r.pick(w.texts, after)
+			r.pick(w.texts, c.last.after)
 			w.put(connector.Insert)
 		default:
-			if err := c.update(ctx, r, w, before, after, full); err != nil {
+			if err := c.update(ctx, r, w); err != nil {
 				return err
 			}
 		}
@@ -152,25 +131,6 @@ func (c *capture) applyChange(ctx context.Context, kind pglogrepl.MessageType, m
 		}
 	}
 	return nil
-}
-
-func readTuple(data []byte, cells []cell) (_ []cell, rest []byte, ok bool) {
-	if len(data) < 2 {
-		return nil, nil, false
-	}
-	count, data := int(be.Uint16(data)), data[2:]
-	for range count {
-		switch {
-		case len(data) >= 1 && data[0] != pglogrepl.TupleDataTypeText:
-			cells, data = append(cells, cell{unchanged: data[0] == pglogrepl.TupleDataTypeToast}), data[1:]
-		case len(data) >= 5 && len(data)-5 >= int(be.Uint32(data[1:])):
-			end := 5 + int(be.Uint32(data[1:]))
-			cells, data = append(cells, cell{text: data[5:end]}), data[end:]
-		default:
-			return nil, nil, false
-		}
-	}
-	return cells, data, true
 }
 
 // pick takes the stream's columns from a tuple, and returns those that it lacks because they are unchanged.
@@ -187,21 +147,23 @@ func (r *route) pick(texts [][]byte, tuple []cell) (unchanged []int) {
 }
 
 // update publishes the whole new row. If its key has changed, it deletes the old one first.
-func (c *capture) update(ctx context.Context, r *route, w *rowWriter, before, after []cell, full bool) error {
+func (c *capture) update(ctx context.Context, r *route, w *rowWriter) error {
+	before, after := c.last.before, c.last.after
 	for at := range min(len(before), len(after)) {
-		if after[at].unchanged && (full || before[at].text != nil) {
+		if after[at].unchanged && (c.last.full || before[at].text != nil) {
 			after[at] = before[at]
 		}
 	}
 	unchanged, op := r.pick(w.texts, after), connector.Upsert
-	if before == nil && unchanged == nil {
+	if len(before) == 0 && unchanged == nil {
 		w.put(op)
 		return nil
 	}
 	oldKey := make([][]byte, len(w.texts))
 	for _, input := range r.Rules.Schema.KeyColumns {
-		if oldKey[input] = w.texts[input]; before != nil && r.cells[input] >= 0 && !bytes.Equal(before[r.cells[input]].text, w.texts[input]) {
-			oldKey[input], op = before[r.cells[input]].text, connector.Insert
+		at := r.cells[input]
+		if oldKey[input] = w.texts[input]; at >= 0 && at < len(before) && !bytes.Equal(before[at].text, w.texts[input]) {
+			oldKey[input], op = before[at].text, connector.Insert
 		}
 	}
 	var last schema.Fields

@@ -32,6 +32,33 @@ func FuzzATupleGivesBackItsValues(f *testing.F) {
 	})
 }
 
+func FuzzAChangeIsReadOnlyIfItIsWhole(f *testing.F) {
+	addSeeds(f)
+	f.Fuzz(func(t *testing.T, text string) {
+		var c rowChange
+		tuple := string(be.AppendUint32([]byte("\x00\x01t"), uint32(len(text)))) + text
+		for _, sent := range []struct {
+			kind, tuples  string
+			before, after int
+		}{{"I", "N" + tuple, 0, 1}, {"U", "N" + tuple, 0, 1}, {"U", "K" + tuple + "N" + tuple, 1, 1}, {"D", "O" + tuple, 1, 0}} {
+			head := sent.kind + "\x00\x00\x00\x07"
+			c.read([]byte(head + text))
+			message := []byte(head + sent.tuples)
+			for size := range min(len(message), 64) {
+				if c.read(message[:size]) {
+					t.Fatalf("%q passed for whole", message[:size])
+				}
+			}
+			if !c.read(message) || c.relation != 7 || len(c.before) != sent.before || len(c.after) != sent.after || c.full != (sent.kind == "D") {
+				t.Fatalf("%q gave %+v", message, c)
+			}
+			if got := slices.Concat(c.before, c.after); string(got[0].text) != text {
+				t.Errorf("%q gave %v", message, got)
+			}
+		}
+	})
+}
+
 func FuzzALineOfCopyGivesBackItsFields(f *testing.F) {
 	addSeeds(f)
 	escape := strings.NewReplacer(`\`, `\\`, "\t", `\t`, "\n", `\n`, "\r", `\r`, "\b", `\b`, "\f", `\f`, "\v", `\v`)

@@ -167,7 +167,9 @@ func receive(received pgproto3.BackendMessage, s *sender, asked chan<- struct{})
 	case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 		return errors.New("the server has ended replication")
 	case *pgproto3.CopyData:
-		if message.Data[0] == pglogrepl.XLogDataByteID {
+		if len(message.Data) == 0 {
+			return errMessage
+		} else if message.Data[0] == pglogrepl.XLogDataByteID {
 			data, err := pglogrepl.ParseXLogData(message.Data[1:])
 			if err == nil {
 				_, err = s.Write(data.WALData)
