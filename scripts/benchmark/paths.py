@@ -104,6 +104,7 @@ def database(trial: Trial) -> str:
 def polling(trial: Trial) -> None:
     orders.generate(trial.source, trial.rows, trial.seed)
     trial.source.sql("update orders set updated_at = updated_at - interval '1 year'; create index on orders (updated_at, id)")
+    trial.source.sql("analyze orders")  # as autovacuum, which is off, would
     trial.configure(database(trial), "from: public.orders, cursor: updated_at")
     trial.publish(trial.rows)
     trial.source.sql("update orders set quantity = 0, updated_at = now() where id = 1")
