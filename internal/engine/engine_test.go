@@ -147,6 +147,20 @@ func TestAPositionWaitsForHeldRows(t *testing.T) {
 	}
 }
 
+func TestAHeldRowDoesNotUndoAHigherVersionThatFollowsIt(t *testing.T) {
+	script, p := scripted(t)
+	p.Edit("source: {type: script}\nstreams: {things: {format: json, version: amount, " + connectortest.Columns + "}}")
+	script.Send(1, connector.Upsert, rows(1, 2, 1)...)
+	p.Once()
+	corrected := []connectortest.Row{{ID: 1, Name: "corrected", Amount: "1.01"}, {ID: 2, Name: "corrected", Amount: "2.01"}}
+	script.Send(2, connector.Upsert, slices.Concat(corrected, rows(1, 1, 2))...)
+	p.Once()
+	got := p.Published("things")
+	if !slices.Equal(got[1], slices.Concat(rows(1, 1, 1), rows(1, 1, 2))) || !slices.Equal(got[2], append(rows(2, 2, 1), corrected[1])) {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestAFailingDayIsRetriedAsThatDay(t *testing.T) {
 	script, p := scripted(t)
 	days := []string{"monday", "monday", "tuesday", "monday"} // only the last two succeed

@@ -50,6 +50,32 @@ func TestATableIsAMapThroughSpillsMergesAndSaves(t *testing.T) {
 	}
 }
 
+func TestWhatWasFetchedAheadIsNeverStale(t *testing.T) {
+	random, table, model := rand.New(rand.NewPCG(5, 6)), NewScratch(t.TempDir()), map[uint64]Entry{}
+	defer table.Close()
+	for round := range 40 {
+		others := int64(round % 4 * sharedBudget) // only in every fourth can the segments come back into memory
+		inUse.Add(others)
+		keys := make([]uint64, 3000)
+		for i := range keys {
+			keys[i] = random.Uint64N(20_000)
+		}
+		done := table.Fetch(len(keys), func(i int) Key { return key(keys[i]) })
+		for _, n := range keys {
+			want, exists := model[n]
+			if got, found := table.Get(key(n)); got != want || found != exists || exists && !table.MayHold(key(n)) {
+				t.Fatalf("key %d is %v, %v and should be %v, %v", n, got, found, want, exists)
+			}
+			model[n] = Entry{Content: random.Uint64()}
+			if table.Put(key(n), model[n]); random.IntN(2000) == 0 {
+				table.spill()
+			}
+		}
+		done()
+		inUse.Add(-others)
+	}
+}
+
 func TestACacheInDoubtIsNotUsed(t *testing.T) {
 	for name, spoil := range map[string]func(*Index, string){
 		"of another topic": func(x *Index, _ string) { x.topicID = "other" },

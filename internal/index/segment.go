@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 )
@@ -32,7 +33,6 @@ type segment struct {
 	filter  []uint64 // a Bloom filter with one word for each key
 	buckets []uint32 // where each range of keys starts in the file, and then its end
 	filled  int      // buckets so far
-	bucket  []byte
 }
 
 func newSegment(file *os.File, atMost int) *segment {
@@ -70,16 +70,16 @@ func (s *segment) mayHold(key Key) bool {
 	return s.filter[scale(key.High, len(s.filter))]&mask == mask
 }
 
+// get may be called by several goroutines.
 func (s *segment) get(key Key) (Entry, bool, error) {
+	var room [2 * keysPerBucket * slotSize]byte
 	at := scale(key.High, len(s.buckets)-1)
 	size := int(s.buckets[at+1]-s.buckets[at]) * slotSize
-	if cap(s.bucket) < size {
-		s.bucket = make([]byte, 2*size)
-	}
-	if _, err := s.file.ReadAt(s.bucket[:size], int64(s.buckets[at])*slotSize); err != nil {
+	data := slices.Grow(room[:0], size)[:size]
+	if _, err := s.file.ReadAt(data, int64(s.buckets[at])*slotSize); err != nil {
 		return Entry{}, false, err
 	}
-	for data := s.bucket[:size]; len(data) > 0; data = data[slotSize:] {
+	for ; len(data) > 0; data = data[slotSize:] {
 		if found := decodeSlot(data); found.is(key) {
 			return found.entry(), true, nil
 		}

@@ -79,7 +79,8 @@ type Table struct {
 	count    int
 	segments []*segment // oldest first
 	err      error
-	reads    int // of segments
+	reads    int       // of segments
+	fetched  []fetched // ahead of Get
 	warmth   uint64
 }
 
@@ -98,57 +99,6 @@ func (t *Table) Err() error { return t.err }
 // Empty tells whether nothing has been put.
 func (t *Table) Empty() bool { return t.count == 0 && len(t.segments) == 0 }
 
-// Warm starts fetching a key's memory. Warming a few dozen keys in a row overlaps their cache misses.
-func (t *Table) Warm(key Key) { t.warmth += t.slots[key.High>>(64-t.bits)].high }
-
-// Get finds a key's entry.
-func (t *Table) Get(key Key) (Entry, bool) {
-	if s := t.find(key); s.high != 0 {
-		return s.entry(), true
-	}
-	for _, segment := range slices.Backward(t.segments) {
-		if !segment.mayHold(key) {
-			continue
-		}
-		entry, found, err := segment.get(key)
-		if t.err, t.reads = cmp.Or(t.err, err), t.reads+1; found {
-			if t.reads%1024 == 0 {
-				t.unspill()
-			}
-			return entry, true
-		}
-	}
-	return Entry{}, false
-}
-
-// readCost is about how many keys can be read in sequence in the time that it takes to fetch one.
-const readCost = 32
-
-// unspill brings all segments back into memory, if they fit and fetching keys has cost as much as that will.
-func (t *Table) unspill() {
-	keys, bits := t.count, t.bits
-	for _, segment := range t.segments {
-		keys += segment.Count
-	}
-	for keys+keys/16 >= 1<<bits*3/4 {
-		bits++
-	}
-	if t.reads*readCost < keys-t.count || bits > t.bits && !fits(bits) {
-		return
-	}
-	t.resize(bits)
-	for _, segment := range slices.Backward(t.segments) {
-		r := newSegmentReader(segment.file, segment.segmentFile)
-		for r.next() {
-			if s := t.find(Key{r.slot.high, r.slot.low}); s.high == 0 {
-				*s, t.count = r.slot, t.count+1
-			}
-		}
-		t.err = cmp.Or(t.err, r.err, segment.discard())
-	}
-	t.segments, t.reads = nil, 0
-}
-
 // fits tells whether there is memory for one more table of a size.
 func fits(bits int) bool {
 	return bits <= sharedBits || bits <= maxBits && inUse.Load()+slotSize<<bits <= sharedBudget
@@ -160,7 +110,7 @@ func (t *Table) Put(key Key, entry Entry) {
 	if s.high == 0 {
 		t.count++
 	}
-	*s = slot{key.High, key.Low, entry.Rank, entry.Content, entry.Version}
+	t.set(s, slot{key.High, key.Low, entry.Rank, entry.Content, entry.Version})
 	switch {
 	case t.count < 1<<t.bits*3/4:
 	case (t.bits+1)%2 != maxBits%2 && fits(t.bits+2): // by four, which halves the memory that is touched on the way up
@@ -175,18 +125,22 @@ func (t *Table) Put(key Key, entry Entry) {
 // find returns the key's slot, or the empty one where it belongs.
 func (t *Table) find(key Key) *slot {
 	for i := int(key.High >> (64 - t.bits)); ; i++ {
-		if i == len(t.slots) {
-			t.slots = append(t.slots, slot{})
-		}
 		if s := &t.slots[i]; s.high == 0 || s.is(key) {
 			return s
 		}
 	}
 }
 
+// set fills a slot that find gave. The last slot is kept empty, so that find ends.
+func (t *Table) set(s *slot, to slot) {
+	if *s = to; s == &t.slots[len(t.slots)-1] {
+		t.slots = append(t.slots, slot{})
+	}
+}
+
 func (t *Table) allocate(bits int) {
 	t.release()
-	t.bits, t.slots = bits, make([]slot, 1<<bits, 1<<bits+1<<bits/64)
+	t.bits, t.slots = bits, make([]slot, 1<<bits+1, 1<<bits+1<<bits/64+1)
 	preferHugePages(t.slots)
 	inUse.Add(slotSize << bits)
 }
@@ -206,7 +160,7 @@ func (t *Table) resize(bits int) {
 	t.allocate(bits)
 	for i := range old {
 		if s := &old[i]; s.high != 0 {
-			*t.find(Key{s.high, s.low}) = *s
+			t.set(t.find(Key{s.high, s.low}), *s)
 		}
 	}
 }
@@ -234,7 +188,7 @@ func (t *Table) spill() {
 		return nil
 	})
 	clear(t.slots)
-	t.count = 0
+	t.count, t.fetched = 0, nil
 	t.compact()
 }
 
@@ -286,5 +240,5 @@ func (t *Table) Close() {
 		_ = segment.discard() // the next Save removes what is left
 	}
 	t.release()
-	t.segments, t.count = nil, 0
+	t.segments, t.count, t.fetched = nil, 0, nil
 }

@@ -87,7 +87,7 @@ func (s *stream) put(_ *commit, w *writer, r *row, record []byte) {
 	if r.unit = w.number; known.Content == r.entry.Content {
 		r.valueSize, record = 0, record[:r.keySize]
 	}
-	s.stage.add(r, record)
+	s.stage.add(r, record, index.Entry{})
 }
 
 // unstage publishes what the staged units change, and holds a delete for each row that they lack.
@@ -127,8 +127,8 @@ func (s *stream) unstage() error {
 		case owner(r.scope) != u:
 			s.read.counts.Older++
 		case r.entry.Content == index.Gone:
-			s.held.winners.Put(r.key, r.entry)
-			s.held.add(r, record)
+			s.held.lead(r.key, r.entry)
+			s.held.add(r, record, index.Entry{})
 		default:
 			s.unstageRow(c, u, r, record)
 		}
@@ -227,7 +227,7 @@ func (s *stream) stageDeletes(owner func(uint64) *stagedUnit, present *index.Tab
 		}
 		u.missing++
 		r.unit, r.entry = u.number, index.Entry{Content: index.Gone, Version: known.Version, Rank: u.unit.Rank}
-		g.add(&r, record.Key)
+		g.add(&r, record.Key, index.Entry{})
 		return g.err
 	})
 	return errors.Join(err, seen.Err())

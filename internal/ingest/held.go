@@ -1,12 +1,7 @@
 package ingest
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/binary"
-	"io"
-	"os"
-	"slices"
 
 	"github.com/pawl/pawl/internal/index"
 )
@@ -15,10 +10,58 @@ import (
 type held struct {
 	spool
 	winners *index.Table // also has the rows that matched the topic, since they can outrank a change
+	// touched has a bit set for each key that came up again after its row was held, and for some others.
+	// Any other key need not be looked up again, which in a large table is two reads of the disk.
+	touched []uint64
+	warmth  uint64
 }
+
+const touchedWords = 1 << 17
 
 func newHeld(folder string) *held {
 	return &held{spool: spool{folder: folder}, winners: index.NewScratch(folder)}
+}
+
+// lead puts a row ahead for its key. A row is led before it is added.
+func (h *held) lead(key index.Key, entry index.Entry) {
+	h.touch(key)
+	h.winners.Put(key, entry)
+}
+
+// touch is called whenever a key's winner, or its entry in the index, changes. Once rows are
+// being taken back only they change anything, and a key that has two was touched by the second.
+func (h *held) touch(key index.Key) {
+	if h.rows == 0 || h.taken > 0 || !h.winners.MayHold(key) {
+		return
+	}
+	if h.touched == nil {
+		h.touched = make([]uint64, touchedWords)
+	}
+	word, bit := h.bitOf(key)
+	*word |= bit
+}
+
+// undisturbed tells whether a held row is still ahead, and the index still has what it replaces.
+func (h *held) undisturbed(r *row) bool {
+	if !r.compared || h.touched == nil {
+		return r.compared
+	}
+	word, bit := h.bitOf(r.key)
+	return *word&bit == 0
+}
+
+// warm is index.Table.Warm for what is about to be asked of a key.
+func (h *held) warm(key index.Key) {
+	if h.taken == 0 {
+		h.winners.Warm(key)
+	} else if h.touched != nil {
+		word, _ := h.bitOf(key)
+		h.warmth += *word
+	}
+}
+
+func (h *held) bitOf(key index.Key) (word *uint64, bit uint64) {
+	return &h.touched[key.Low>>6%touchedWords], 1 << (key.Low & 63)
 }
 
 // failure is the first failure of the disk.
@@ -26,111 +69,11 @@ func (h *held) failure() error { return cmp.Or(h.err, h.winners.Err()) }
 
 func (h *held) reset() error {
 	h.winners.Clear()
+	h.touched = nil
 	return h.spool.reset()
 }
 
 func (h *held) close() {
 	h.winners.Close()
 	h.spool.close()
-}
-
-// spool is rows on disk, in the order in which they were added.
-type spool struct {
-	rows, taken int
-
-	folder string
-	file   *os.File
-	writer *bufio.Writer
-	reader *bufio.Reader
-	row    row
-	record []byte
-	err    error // the first failure of the disk
-}
-
-const (
-	spoolHeader = 66
-	spoolBuffer = 256 << 10
-)
-
-func (s *spool) add(r *row, record []byte) {
-	if s.rows++; s.file == nil {
-		if s.file, s.err = index.ScratchFile(s.folder); s.err != nil {
-			return
-		}
-		s.writer, s.reader = bufio.NewWriterSize(s.file, spoolBuffer), bufio.NewReaderSize(nil, spoolBuffer)
-	}
-	le, header := binary.LittleEndian, s.record[:0]
-	header = le.AppendUint32(le.AppendUint32(le.AppendUint64(header, r.key.High), r.key.Low), r.entry.Rank)
-	header = le.AppendUint64(le.AppendUint64(le.AppendUint64(header, r.entry.Content), uint64(r.entry.Version)), uint64(r.line))
-	header = le.AppendUint32(le.AppendUint32(header, uint32(r.keySize)), uint32(r.valueSize))
-	header = le.AppendUint32(le.AppendUint32(le.AppendUint64(header, r.scope), r.unit), uint32(r.day))
-	s.record = append(header, flag(r.outside), flag(r.rejected))
-	_, _ = s.writer.Write(s.record) // the next Write fails too
-	_, err := s.writer.Write(record)
-	s.err = cmp.Or(s.err, err)
-}
-
-func flag(set bool) byte {
-	if set {
-		return 1
-	}
-	return 0
-}
-
-// more tells whether next has a row to give.
-func (s *spool) more() bool { return s.taken < s.rows && s.err == nil }
-
-// rewind makes next start from the first row again.
-func (s *spool) rewind() { s.taken = 0 }
-
-// next takes back a row, which is valid until the next call.
-func (s *spool) next() (*row, []byte) {
-	if s.taken++; s.taken == 1 {
-		s.err = cmp.Or(s.err, s.writer.Flush())
-		s.reader.Reset(io.NewSectionReader(s.file, 0, 1<<62))
-	}
-	le, header := binary.LittleEndian, s.read(spoolHeader)
-	s.row = row{
-		key:   index.Key{High: le.Uint64(header), Low: le.Uint32(header[8:])},
-		entry: index.Entry{Rank: le.Uint32(header[12:]), Content: le.Uint64(header[16:]), Version: int64(le.Uint64(header[24:]))},
-		line:  int64(le.Uint64(header[32:])), keySize: int32(le.Uint32(header[40:])), valueSize: int32(le.Uint32(header[44:])),
-		scope: le.Uint64(header[48:]), unit: le.Uint32(header[56:]), day: int32(le.Uint32(header[60:])), outside: header[64] == 1, rejected: header[65] == 1,
-	}
-	return &s.row, s.read(int(s.row.keySize + s.row.valueSize))
-}
-
-// all gives every row from the first.
-func (s *spool) all(yield func(*row) bool) {
-	for s.rewind(); s.more(); {
-		if r, _ := s.next(); s.err != nil || !yield(r) {
-			return
-		}
-	}
-}
-
-// read gives zeros after a failure.
-func (s *spool) read(size int) []byte {
-	s.record = slices.Grow(s.record[:0], size)[:size]
-	if _, err := io.ReadFull(s.reader, s.record); err != nil {
-		s.err = cmp.Or(s.err, err)
-		clear(s.record)
-	}
-	return s.record
-}
-
-// reset makes ready for the next read.
-func (s *spool) reset() error {
-	if s.rows == 0 || s.err != nil {
-		return s.err
-	}
-	s.rows, s.taken = 0, 0
-	s.writer.Reset(s.file)
-	_, err := s.file.Seek(0, io.SeekStart)
-	return cmp.Or(err, s.file.Truncate(0))
-}
-
-func (s *spool) close() {
-	if s.file != nil {
-		_ = s.file.Close() // it has no name, and nothing in it is needed
-	}
 }

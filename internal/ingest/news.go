@@ -9,6 +9,9 @@ import (
 	"github.com/pawl/pawl/schema"
 )
 
+// ahead is how many keys are warmed together.
+const ahead = 32
+
 // take decides what becomes of each row that a writer holds.
 func (s *stream) take(c *commit, w *writer) error {
 	s.read.counts.Read += int64(len(w.rows) + len(w.rejects))
@@ -24,7 +27,10 @@ func (s *stream) take(c *commit, w *writer) error {
 	if w.staged == nil {
 		s.stage.forget()
 	}
-	const ahead = 32
+	if s.index != nil && w.unit.Reading != connector.Log {
+		done := s.index.Fetch(len(w.rows), func(i int) index.Key { return w.rows[i].key })
+		defer done()
+	}
 	data, rejects := w.data, w.rejects
 	for i := range w.rows {
 		for ; len(rejects) > 0 && rejects[0].after == i; rejects = rejects[1:] {
@@ -32,8 +38,7 @@ func (s *stream) take(c *commit, w *writer) error {
 		}
 		if i%ahead == 0 && s.index != nil {
 			for _, r := range w.rows[i:min(i+ahead, len(w.rows))] {
-				s.index.Warm(r.key)
-				s.held.winners.Warm(r.key)
+				s.warm(r.key)
 			}
 		}
 		r := &w.rows[i]
@@ -58,6 +63,11 @@ func (s *stream) take(c *commit, w *writer) error {
 		err = errors.Join(err, w.occurrences.Err())
 	}
 	return err
+}
+
+func (s *stream) warm(key index.Key) {
+	s.index.Warm(key)
+	s.held.warm(key)
 }
 
 // pass publishes a log's change.
@@ -88,7 +98,7 @@ func (s *stream) compareFetched(c *commit, w *writer, r *row, record []byte) {
 }
 
 func (s *stream) markPresent(key index.Key, known index.Entry) {
-	if s.held.winners.Put(key, known); known.Content != index.Gone {
+	if s.held.lead(key, known); known.Content != index.Gone {
 		s.read.present++
 	}
 }
@@ -102,7 +112,7 @@ func (s *stream) compare(c *commit, w *writer, r *row, record []byte) {
 	switch {
 	case differs && !w.unit.Reread && (!found || !again && r.entry.Version > known.Version):
 		if s.publish(c, r, record, known.Content == index.Gone); again {
-			s.held.winners.Put(r.key, r.entry) // so that a second row of this key is seen as a conflict
+			s.held.lead(r.key, r.entry) // so that a second row of this key is seen as a conflict
 		}
 		return
 	case differs && found && r.entry.Version < known.Version && !w.force:
@@ -118,7 +128,7 @@ func (s *stream) compare(c *commit, w *writer, r *row, record []byte) {
 	}
 	wins := !contested || !r.entry.Before(rival)
 	if wins {
-		s.held.winners.Put(r.key, r.entry)
+		s.held.lead(r.key, r.entry)
 	}
 	switch {
 	case r.outside:
@@ -126,7 +136,8 @@ func (s *stream) compare(c *commit, w *writer, r *row, record []byte) {
 		s.read.counts.Unchanged++
 		s.supersede(c, w.dry, r)
 	case wins:
-		s.held.add(r, record)
+		r.compared = found
+		s.held.add(r, record, known)
 	default:
 		s.read.counts.Older++
 	}
@@ -156,6 +167,7 @@ func (s *stream) publish(c *commit, r *row, record []byte, isNew bool) {
 	if entry.Content == index.Gone {
 		entry.Version = schema.NoVersion // as the index would read it from the tombstone
 	}
+	s.held.touch(r.key)
 	s.index.Put(r.key, entry)
 }
 

@@ -108,7 +108,7 @@ func (s *stream) revalidate(remove bool) (failing int64, err error) {
 		if _, done := s.held.winners.Get(key); done || index.EntryOf(decoder, record) != known {
 			return nil
 		}
-		s.held.winners.Put(key, known)
+		s.held.lead(key, known)
 		written, fields, _, err := decoder.Value(record)
 		if err == nil {
 			fields, err = decoder.Convert(written, fields)

@@ -49,6 +49,9 @@ func (s *stream) drain(rows *spool, decide func(*commit, *row, []byte)) error {
 	for rows.more() {
 		err := s.out.queue.add(func(c *commit) error {
 			for n := 0; rows.more() && !c.full() && n < batchRecords; n++ {
+				if n%ahead == 0 {
+					rows.peek(ahead, s.warm)
+				}
 				if r, record := rows.next(); rows.err == nil {
 					decide(c, r, record)
 				}
@@ -64,8 +67,11 @@ func (s *stream) drain(rows *spool, decide func(*commit, *row, []byte)) error {
 }
 
 func (s *stream) judge(c *commit, reread bool, r *row, record []byte) {
-	winner, _ := s.held.winners.Get(r.key)
-	known, found := s.index.Get(r.key)
+	winner, known, found := r.entry, s.held.known, true
+	if !s.held.undisturbed(r) {
+		winner, _ = s.held.winners.Get(r.key)
+		known, found = s.index.Get(r.key)
+	}
 	if s.read.renewed[known.Rank] {
 		known.Rank = 0 // had that unit still held the key, its row would be the winner
 	}
@@ -117,8 +123,9 @@ func (s *stream) sweep(unit connector.Unit) error {
 			if fields, err := decoder.Row(record); err == nil {
 				r.day = dayOf(s.Rules.Schema, fields)
 			}
-			s.held.winners.Put(key, r.entry)
-			s.held.add(&r, record.Key)
+			s.held.lead(key, r.entry)
+			r.compared = true
+			s.held.add(&r, record.Key, known)
 		}
 		return s.held.failure()
 	})

@@ -22,11 +22,11 @@ func (s *stream) takeReject(c *commit, w *writer, reject ledger.Reject) {
 		key := index.KeyOf(reject.Key)
 		rival, contested := s.held.winners.Get(key)
 		if known, found := s.index.Get(key); w.staged != nil {
-			s.stage.add(&row{key: key, unit: w.number, rejected: true}, nil)
+			s.stage.add(&row{key: key, unit: w.number, rejected: true}, nil, index.Entry{})
 		} else if w.unit.Whole {
 			s.markPresent(key, known)
 		} else if found && known.Rank == reject.Rank && (!contested || rival.Before(known)) {
-			s.held.winners.Put(key, known)
+			s.held.lead(key, known)
 		}
 	}
 	if w.dry {

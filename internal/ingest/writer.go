@@ -33,6 +33,7 @@ type row struct {
 	rejected           bool   // only its key is staged
 	inserted           bool   // a log says that its key is new
 	outside            bool   // of the days that a backfill covers
+	compared           bool   // it is held with the entry that the index has for its key
 }
 
 // writer is a connector.Writer. Nothing that it holds has touched the index, so its unit can still be refused.
