@@ -11,6 +11,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/klauspost/compress/flate"
+
 	"github.com/pawl/pawl/connector/format/unpack"
 )
 
@@ -60,6 +62,7 @@ func Open(stored *io.SectionReader) (*Book, error) {
 	} else if err != nil {
 		return nil, err
 	}
+	archive.RegisterDecompressor(zip.Deflate, flate.NewReader)
 	b := &Book{parts: map[string]*zip.File{}}
 	var unpacked int64
 	for _, part := range archive.File { // archive/zip holds each to the size that it declares

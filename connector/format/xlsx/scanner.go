@@ -25,6 +25,8 @@ type scanner struct {
 	text   []byte // before the tag
 	tag    []byte // between its brackets
 	empty  bool   // it closes itself
+	// values are where in the tag those of r, s and t lie, which are the only attributes that are read.
+	values [3][2]int
 }
 
 func newScanner(content io.Reader) *scanner {
@@ -36,7 +38,7 @@ func newScanner(content io.Reader) *scanner {
 
 func (s *scanner) renew() { s.room = schema.MaxRow }
 
-const cdata = "![CDATA["
+const cdata, firstLetter = "![CDATA[", 'r'
 
 // split takes text and the tag after it.
 func (s *scanner) split(data []byte, _ bool) (int, []byte, error) {
@@ -45,30 +47,42 @@ func (s *scanner) split(data []byte, _ bool) (int, []byte, error) {
 		return 0, nil, nil
 	}
 	rest, end := data[start+1:], -1
-	switch {
+	switch clear(s.values[:]); {
 	case bytes.HasPrefix(rest, []byte(cdata)):
 		end = after(rest, "]]>")
 	case bytes.HasPrefix(rest, []byte("!--")):
 		end = after(rest, "-->")
 	default:
-		for at, quote := 0, byte(0); at < len(rest) && end < 0; at++ {
-			switch char := rest[at]; {
-			case quote != 0:
-				if char == quote {
-					quote = 0
-				}
-			case char == '"' || char == '\'':
-				quote = char
-			case char == '>':
-				end = at + 1
-			}
-		}
+		end = s.measure(rest)
 	}
 	if end < 0 {
 		return 0, nil, nil
 	}
 	s.text, s.tag = data[:start], rest[:end-1]
 	return start + 1 + end, data[:start+1+end], nil
+}
+
+// measure finds the end of a tag, or returns -1, and notes its values on the way.
+func (s *scanner) measure(tag []byte) int {
+	for at := 0; at < len(tag); at++ {
+		char := tag[at]
+		if char == '>' {
+			return at + 1
+		} else if char != '"' && char != '\'' {
+			continue
+		}
+		name, start := at-1, at+1
+		for at++; at < len(tag) && tag[at] != char; {
+			at++
+		}
+		for name > 0 && (tag[name] == '=' || tag[name] <= ' ') {
+			name--
+		}
+		if name > 0 && tag[name-1] <= ' ' && int(tag[name]-firstLetter) < len(s.values) {
+			s.values[tag[name]-firstLetter] = [2]int{start, at}
+		}
+	}
+	return -1
 }
 
 func after(text []byte, closer string) int {
@@ -116,18 +130,10 @@ func (s *scanner) name() []byte {
 	return s.tag[start:]
 }
 
-// attribute finds one of the element's whose name is a single letter.
+// attribute gives the element's r, s or t.
 func (s *scanner) attribute(letter byte) []byte {
-	for rest := s.tag; ; {
-		name, value, found := bytes.Cut(rest, []byte{'='})
-		if name, value = bytes.TrimSpace(name), bytes.TrimSpace(value); !found || len(value) == 0 {
-			return nil
-		}
-		value, rest, _ = bytes.Cut(value[1:], value[:1])
-		if size := len(name); size > 0 && name[size-1] == letter && (size == 1 || name[size-2] <= ' ') {
-			return value
-		}
-	}
+	at := s.values[letter-firstLetter]
+	return s.tag[at[0]:at[1]]
 }
 
 // inside finds the next element inside the one that opened this depth. It is not found once that has ended.

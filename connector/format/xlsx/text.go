@@ -25,6 +25,9 @@ var entities = map[string]rune{"amp": '&', "lt": '<', "gt": '>', "quot": '"', "a
 
 // appendCharacters resolves references, and line ends as XML does.
 func appendCharacters(dst, text []byte) []byte {
+	if bytes.IndexByte(text, '&') < 0 && bytes.IndexByte(text, '\r') < 0 {
+		return append(dst, text...)
+	}
 	for at := 0; at < len(text); at++ {
 		switch char := text[at]; char {
 		case '\r':
@@ -83,7 +86,7 @@ func unescape(text []byte, start int) []byte {
 		return -1
 	}
 	rest := text[start:]
-	if !bytes.Contains(rest, []byte("_x")) {
+	if bytes.IndexByte(rest, '_') < 0 {
 		return text
 	}
 	for text = text[:start]; len(rest) > 0; {
