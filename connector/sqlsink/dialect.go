@@ -57,6 +57,7 @@ type Dialect interface {
 }
 
 // Speller appends a value that is not NULL. If it comes out as a stored one does, the two must be equal; they need not if they are.
+// It serves one goroutine.
 type Speller func(dst, value []byte) []byte
 
 // Purpose is what a transaction is for.

@@ -2,13 +2,10 @@ package sqlsink
 
 import (
 	"context"
-	"encoding/binary"
 	"math/bits"
 	"math/rand/v2"
 	"slices"
 	"sync"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/pawl/pawl/connector"
 )
@@ -41,12 +38,9 @@ func (a *allowance) take(rows int64) int64 {
 
 // sieve has the hashes of a table's rows, as this transaction read them.
 type sieve struct {
-	keys   []int // among the columns
-	spell  []Speller
-	seed   uint64
+	hasher
 	rows   int64 // of the allowance
 	slots  []held
-	spelt  []byte
 	hashed []held
 	warmth uint64
 	passed connector.Batch
@@ -68,12 +62,14 @@ func (m *merge) openSieve(ctx context.Context, a *allowance) error {
 	if !m.sifts() {
 		return nil
 	}
-	s := &sieve{seed: rand.Uint64()}
+	s := &sieve{hasher: hasher{seed: rand.Uint64()}}
 	for i, c := range m.columns {
-		if s.spell = append(s.spell, m.dialect.Speller(c.Binding)); s.spell[i] == nil || c.key && !c.Direct {
+		if m.dialect.Speller(c.Binding) == nil || c.key && !c.Direct {
 			return nil
 		} else if c.key {
 			s.keys = append(s.keys, i)
+		} else {
+			s.others = append(s.others, i)
 		}
 	}
 	most := sieveRatio * m.Again
@@ -92,20 +88,22 @@ func (m *merge) openSieve(ctx context.Context, a *allowance) error {
 	unread := s.rows
 	failure, err := m.attempt(ctx, func() error {
 		return m.tx.Scan(ctx, m.table, m.bindings[:len(m.columns)], s.rows, func(values [][]byte) {
-			if unread--; s.hash(values, nil) == together {
-				s.store()
+			if unread, s.hashed = unread-1, append(s.hashed, s.hash(values, nil)); len(s.hashed) == together {
+				s.store(s.hashed)
+				s.hashed = s.hashed[:0]
 			}
 		})
 	})
 	// A damaged value can fail the read, and still be mended. A part of the table does not show which keys have several rows.
-	if s.store(); failure != nil || versioned && unread == 0 {
+	if s.store(s.hashed); failure != nil || versioned && unread == 0 {
 		m.closeSieve(a)
 	}
 	return err
 }
 
-func (s *sieve) store() {
-	for _, row := range s.warmed() {
+func (s *sieve) store(rows []held) {
+	s.warm(rows)
+	for _, row := range rows {
 		slot := s.find(row.key)
 		if slot.key != 0 {
 			row.row = 0
@@ -114,16 +112,13 @@ func (s *sieve) store() {
 	}
 }
 
-// together is how many rows are hashed before their slots are visited, so that the cache misses overlap.
+// together is how many rows' slots are fetched at once, so that the cache misses overlap.
 const together = 64
 
-// warmed hands over the rows that were hashed, having started to fetch their slots.
-func (s *sieve) warmed() (hashed []held) {
-	for _, row := range s.hashed {
+func (s *sieve) warm(rows []held) {
+	for _, row := range rows {
 		s.warmth += s.slots[s.home(row.key)].key
 	}
-	hashed, s.hashed = s.hashed, s.hashed[:0]
-	return hashed
 }
 
 func (s *sieve) home(key uint64) int {
@@ -136,35 +131,6 @@ func (m *merge) closeSieve(a *allowance) {
 		a.take(-m.sieve.rows)
 	}
 	m.sieve = nil
-}
-
-// hash adds a row to hashed, and tells how many that has. Values are as the table has them, unless there are spellers.
-func (s *sieve) hash(values [][]byte, spell []Speller) int {
-	spelt := s.spelt[:0]
-	for _, i := range s.keys {
-		spelt = appendSized(spelt, values, spell, i)
-	}
-	key := xxh3.Hash(spelt)&^1 | 2
-	for i := range values {
-		spelt = appendSized(spelt, values, spell, i)
-	}
-	s.spelt = binary.LittleEndian.AppendUint64(spelt, s.seed)
-	s.hashed = append(s.hashed, held{key, max(1, xxh3.Hash(s.spelt))})
-	return len(s.hashed)
-}
-
-// appendSized appends a value and then its size, which is 0 only for NULL.
-func appendSized(dst []byte, values [][]byte, spell []Speller, i int) []byte {
-	start := len(dst) - 1
-	switch {
-	case values[i] == nil:
-		start++
-	case spell == nil:
-		dst = append(dst, values[i]...)
-	default:
-		dst = spell[i](dst, values[i])
-	}
-	return binary.LittleEndian.AppendUint32(dst, uint32(len(dst)-start))
 }
 
 // find returns a key's slot, or the free one where it belongs. There is always a free one.
@@ -181,27 +147,24 @@ func (s *sieve) find(key uint64) *held {
 
 // sift leaves out of a batch the rows that the table holds. The result is valid until the next call.
 func (m *merge) sift(batch connector.Batch) (connector.Batch, error) {
-	s, spreader := m.sieve, m.newSpreader(len(m.columns))
+	s := m.sieve
 	clear(s.passed)
-	s.passed = s.passed[:0]
-	for rows := range slices.Chunk(batch, together) {
-		for i := range rows {
-			spreader.Row = &rows[i]
-			if err := spreader.Open(spreader.fields); err != nil {
-				return nil, err
-			}
-			s.hash(spreader.spread(), s.spell)
+	s.passed, s.hashed = s.passed[:0], slices.Grow(s.hashed[:0], len(batch))[:len(batch)]
+	if err := m.hashAll(s.hasher, batch, s.hashed); err != nil {
+		return nil, err
+	}
+	for i, ours := range s.hashed {
+		if i%together == 0 {
+			s.warm(s.hashed[i:min(i+together, len(batch))])
 		}
-		for i, ours := range s.warmed() {
-			theirs := s.find(ours.key)
-			if m.Table.Collapses() {
-				m.rows -= int64(theirs.key & 1) // this record counts in place of the one before
-			}
-			if theirs.key &^= 1; theirs.row == ours.row && rows[i].Body != nil && rows[i].Unsent == nil {
-				theirs.key |= 1
-			} else {
-				theirs.row, s.passed = 0, append(s.passed, rows[i])
-			}
+		theirs := s.find(ours.key)
+		if m.Table.Collapses() {
+			m.rows -= int64(theirs.key & 1) // this record counts in place of the one before
+		}
+		if theirs.key &^= 1; theirs.row == ours.row && batch[i].Body != nil && batch[i].Unsent == nil {
+			theirs.key |= 1
+		} else {
+			theirs.row, s.passed = 0, append(s.passed, batch[i])
 		}
 	}
 	return s.passed, nil
