@@ -25,8 +25,10 @@ const (
 	// idleEvery is how often the position follows a log that has nothing for the streams.
 	idleEvery    = 10 * time.Second
 	catalogEvery = 5 * time.Second
-	runLength    = time.Hour
-	markerPrefix = "pawl"
+	// catalogPerTable lengthens that for many tables, so that an idle process stays under 1 % of a core.
+	catalogPerTable = 75 * time.Millisecond
+	runLength       = time.Hour
+	markerPrefix    = "pawl"
 )
 
 // capture is one session of change capture. Only the goroutine of its loop touches the output.
@@ -264,6 +266,6 @@ func (c *capture) watchCatalog(ctx context.Context) error {
 		}) {
 			return connector.ErrRedescribe
 		}
-		pause = max(catalogEvery, 100*time.Since(started))
+		pause = max(catalogEvery, 100*time.Since(started), catalogPerTable*time.Duration(len(c.live)))
 	}
 }

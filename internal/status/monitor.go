@@ -175,10 +175,11 @@ func (m *Monitor) store(ctx context.Context, changes []change) error {
 	return nil
 }
 
-// The pause between two looks is a multiple of what one takes, so that looking costs little of the machine.
+// The pause between two looks grows with what one takes and with the streams, so that looking costs little of the machine.
 const (
 	leastPause, mostPause = 2 * time.Second, 30 * time.Second
 	pausePerLook          = 200
+	pausePerStream        = 75 * time.Millisecond
 	mostWebhookPause      = 5 * time.Minute
 )
 
@@ -192,8 +193,8 @@ func (m *Monitor) Run(ctx context.Context) {
 		case <-time.After(pause):
 		}
 		started := time.Now()
-		_, err := m.Record(ctx)
-		if pause = min(max(leastPause, pausePerLook*time.Since(started)), mostPause); err != nil {
+		status, err := m.Record(ctx)
+		if pause = min(max(leastPause, pausePerLook*time.Since(started), pausePerStream*time.Duration(len(status.Streams))), mostPause); err != nil {
 			m.tally.Log.Debug("incidents were not checked: " + err.Error()) // the engine meets the same, and says so
 			continue
 		}

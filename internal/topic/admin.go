@@ -182,15 +182,23 @@ func (c *Cluster) list(ctx context.Context, topic string, ask func(context.Conte
 	if err != nil {
 		return nil, c.failed("listing the offsets of "+topic, err)
 	}
-	found := make([]int64, len(listed[topic]))
-	for partition := range found {
-		one, ok := listed[topic][int32(partition)]
-		if !ok {
-			return nil, fmt.Errorf("partition %d of %s has no offsets yet", partition, topic)
-		}
-		found[partition] = one.Offset
+	found := inOrder(listed[topic])
+	if len(found) < len(listed[topic]) {
+		return nil, fmt.Errorf("partition %d of %s has no offsets yet", len(found), topic)
 	}
 	return found, nil
+}
+
+// inOrder lists the offsets of partitions 0, 1 and so on, up to the first that has none.
+func inOrder(listed map[int32]kadm.ListedOffset) (found []int64) {
+	for partition := range int32(len(listed)) {
+		one, has := listed[partition]
+		if !has || one.Err != nil {
+			break
+		}
+		found = append(found, one.Offset)
+	}
+	return found
 }
 
 // Members counts the processes in a group.

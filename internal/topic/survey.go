@@ -26,13 +26,7 @@ func (c *Cluster) listAll(ctx context.Context, topics []string, ask func(context
 	}
 	found := map[string][]int64{}
 	for name, partitions := range listed {
-		var ends []int64
-		for partition := range int32(len(partitions)) {
-			if end, has := partitions[partition]; has && end.Err == nil {
-				ends = append(ends, end.Offset)
-			}
-		}
-		if len(ends) == len(partitions) {
+		if ends := inOrder(partitions); len(ends) == len(partitions) {
 			found[name] = ends
 		}
 	}
