@@ -170,16 +170,16 @@ func (t *Table) spill() {
 	if t.count == 0 {
 		return
 	}
-	sorted := t.slots[:0]
-	for _, s := range t.slots { // an insertion sort, since no slot is far from its place
-		if s.high == 0 {
-			continue
+	kept := 0
+	for _, s := range t.slots { // without a branch, which would be mispredicted
+		t.slots[kept] = s
+		kept += int(min(s.high, 1))
+	}
+	sorted := t.slots[:kept]
+	for next := 1; next < kept; next++ { // an insertion sort, since no slot is far from its place
+		for at := next; at > 0 && sorted[at-1].high >= sorted[at].high && compareSlots(&sorted[at-1], &sorted[at]) > 0; at-- {
+			sorted[at-1], sorted[at] = sorted[at], sorted[at-1]
 		}
-		at := len(sorted)
-		for sorted = sorted[:at+1]; at > 0 && compareSlots(&sorted[at-1], &s) > 0; at-- {
-			sorted[at] = sorted[at-1]
-		}
-		sorted[at] = s
 	}
 	t.add(len(sorted), func(w *segmentWriter) error {
 		for i := range sorted {

@@ -107,7 +107,8 @@ func (w *writer) Put(op connector.Op, at connector.Origin) bool {
 	if w.occurrences != nil {
 		w.giveKey(fields)
 	}
-	w.data = w.encoder.AppendKey(w.data, fields)
+	const usualRow = 512
+	w.data = w.encoder.AppendKey(topic.Roomy(w.data, usualRow), fields)
 	r := row{key: index.KeyOf(w.data[start:]), line: at.Line, keySize: int32(len(w.data) - start)}
 	r.entry = index.Entry{Content: index.Gone, Version: s.VersionOf(fields), Rank: w.unit.Rank}
 	if r.inserted = op == connector.Insert; op != connector.Delete {
@@ -128,7 +129,7 @@ func (w *writer) Put(op connector.Op, at connector.Origin) bool {
 			w.staged.asked = w.stream.askedScopes(w.unit, fields)
 		}
 	}
-	w.rows = append(w.rows, r)
+	w.rows = append(topic.Roomy(w.rows, 1), r)
 	w.keys += r.key.High
 	w.valid++
 	return true

@@ -96,12 +96,21 @@ func (b *Batch) Add(stamp *Stamp, change Change, key, value []byte, rank uint32,
 		b.partitions = append(b.partitions, partitionRows{})
 	}
 	p := &b.partitions[partition]
-	data := append(p.data, key...)
+	const longestOrder = 32
+	data := append(Roomy(p.data, len(key)+longestOrder+len(value)), key...)
 	start := len(data)
 	data = strconv.AppendInt(append(strconv.AppendUint(data, uint64(rank), 10), '.'), line, 10)
-	p.rows = append(p.rows, batchRow{stamp, int32(len(key)), int32(len(value)), uint8(len(data) - start), change})
+	p.rows = append(Roomy(p.rows, 1), batchRow{stamp, int32(len(key)), int32(len(value)), uint8(len(data) - start), change})
 	p.data = append(data, value...)
 	b.rows, b.bytes = b.rows+1, b.bytes+len(key)+len(value)
+}
+
+// Roomy is slices.Grow by doubling. That grows a large slice by a quarter, and so touches five times its memory on the way.
+func Roomy[T any](s []T, more int) []T {
+	if len(s)+more <= cap(s) {
+		return s
+	}
+	return append(make([]T, 0, 2*len(s)+more), s...)
 }
 
 // Size is the number of records and the bytes of the rows.
