@@ -58,6 +58,8 @@ func TestCellsAsOtherProgramsWriteThem(t *testing.T) {
 		{"", "", `<c t="str"><f>""</f><v/></c>`, "empty"},
 		{"", "", `<c t="b"><v>true</v></c>`, "true"},
 		{"", "", `<c t="b"><v>0</v></c>`, "false"},
+		{"", "", `<c r="A1"t='b'><v>0</v></c>`, "false"},
+		{"", "", "<c x:t=\"b\" at=' t=\"b\">'\ns = \"0\"><v>0</v></c>", "0"},
 		{"", "", `<c t="inlineStr"><v>a</v><is><t>a</t></is></c>`, "a"},
 		{"", "", `<c r="B1"><v>1</v></c><c r="A1"><v>2</v></c>`, "!the cells of row 1 are out of order"},
 		{"", "#,##0.0", styled("46000"), "46000"},

@@ -78,7 +78,8 @@ func (s *scanner) measure(tag []byte) int {
 		for name > 0 && (tag[name] == '=' || tag[name] <= ' ') {
 			name--
 		}
-		if name > 0 && tag[name-1] <= ' ' && int(tag[name]-firstLetter) < len(s.values) {
+		// A name starts after white space or a quote, which all come before its characters in ASCII.
+		if name > 0 && tag[name-1] <= '\'' && int(tag[name]-firstLetter) < len(s.values) {
 			s.values[tag[name]-firstLetter] = [2]int{start, at}
 		}
 	}
