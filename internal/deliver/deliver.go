@@ -69,9 +69,10 @@ func (s Stream) Destination(layout *topic.Layout, rows *schema.Schema) connector
 
 // These bound the memory that is in use at once, however many streams there are.
 const (
-	maxReplays  = 2 // each has a consumer of its own
-	maxCatchUps = 4 // as has each backlog of others' topics
-	maxTakers   = 4 // lanes that hold records of one feed
+	maxReplays  = 2        // each has a consumer of its own
+	maxCatchUps = 4        // as has each backlog of others' topics
+	maxTakers   = 4        // lanes that hold records of one feed
+	maxGathered = 64 << 20 // bytes, in the lanes that take no turns
 )
 
 // feed serves lanes in turn. The records of one that waits stay in the feed, which stops fetching when it is full.
@@ -83,9 +84,10 @@ type feed struct {
 // delivery is one call of Run.
 type delivery struct {
 	Env
-	mirror            *mirror
-	replays, catchUps *semaphore.Weighted
-	crowded           bool // there are streams enough to keep the destination busy
+	mirror                      *mirror
+	replays, catchUps, gathered *semaphore.Weighted
+	awaitingCatchUp             atomic.Int32
+	crowded                     bool // there are streams enough to keep the destination busy
 
 	mu    sync.Mutex
 	feeds []*feed // the nth serves each stream's nth lane
@@ -97,7 +99,7 @@ type delivery struct {
 func Run(ctx context.Context, env Env, streams []Stream) (err error) {
 	d := &delivery{
 		Env: env, mirror: startMirror(ctx, env.Member), crowded: len(streams) > manyStreams,
-		replays: semaphore.NewWeighted(maxReplays), catchUps: semaphore.NewWeighted(maxCatchUps),
+		replays: semaphore.NewWeighted(maxReplays), catchUps: semaphore.NewWeighted(maxCatchUps), gathered: semaphore.NewWeighted(maxGathered),
 	}
 	defer func() {
 		err = errors.Join(err, d.mirror.close())

@@ -60,24 +60,26 @@ func (l *lane) follow(ctx context.Context) error {
 }
 
 // writeArrived applies what a subscription has once it is the lane's turn.
-func (l *lane) writeArrived(ctx context.Context, from *topic.Subscription, midway map[int32]bool) (err error) {
-	var records []*kgo.Record
-	if l.scattered() { // It may wait for more records, and the lanes that keep the feed full must have their turns meanwhile.
-		if records, err = l.gather(ctx, from); err != nil {
-			return err
-		}
+func (l *lane) writeArrived(ctx context.Context, from *topic.Subscription, midway map[int32]bool) error {
+	if l.scattered() {
+		return l.writeGathered(ctx, from, midway)
 	}
 	if err := l.feed.turns.Acquire(ctx, 1); err != nil {
 		return context.Cause(ctx)
 	}
 	defer l.feed.turns.Release(1)
-	if !l.scattered() {
-		records, err = from.Take()
+	records, err := from.Take()
+	if err != nil {
+		return err
 	}
+	return l.writeTaken(ctx, records, midway)
+}
+
+func (l *lane) writeTaken(ctx context.Context, records []*kgo.Record, midway map[int32]bool) (err error) {
 	if l.interleaved() {
 		topic.Interleave(records)
 	}
-	if err == nil && len(records) > 0 {
+	if len(records) > 0 {
 		_, err = l.write(ctx, work{records: records, midway: midway})
 	}
 	return err
