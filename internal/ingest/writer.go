@@ -232,7 +232,6 @@ func (w *writer) vet() *connector.Refused {
 
 func (w *writer) drop() {
 	if w.unit.Reading == connector.Log && cap(w.data) > 64<<10 && len(w.stream.out.writers) > 4 { // a log has a writer for each of its tables
-		chunks.Put(&chunk{w.data[:0], w.rows[:0]})
 		w.chunk = new(chunk)
 	}
 	w.pending, w.mapped.rows, w.mapped.bytes = nil, 0, 0

@@ -52,7 +52,9 @@ func (l *Layout) Stamp(run string) *Stamp {
 // Partition is the Java client's murmur2 of a record's key, over the partitions that the topic had at first.
 func (s *Stamp) Partition(key []byte) int32 {
 	s.probe.Key = key
-	return int32(partitioner.Partition(&s.probe, int(s.layout.Partitions)))
+	partition := partitioner.Partition(&s.probe, int(s.layout.Partitions))
+	s.probe.Key = nil // it would keep the whole chunk that it lies in
+	return int32(partition)
 }
 
 // Record is a row as it will be read back.
