@@ -56,7 +56,7 @@ func (c *Cluster) NewFeed(brief bool) (*Feed, error) {
 	if brief {
 		wait = briefWait
 	}
-	client, err := c.newConsumer(wait)
+	client, err := c.newConsumer(wait, mostFetch)
 	if err != nil {
 		return nil, err
 	}

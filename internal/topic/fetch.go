@@ -20,7 +20,7 @@ type Picker struct {
 // NewPicker makes a picker. Close it when done.
 func (c *Cluster) NewPicker(topic string) (*Picker, error) {
 	// It fetches only when polled, and only the one batch that Kafka always sends.
-	client, err := c.newConsumer(10*time.Millisecond, kgo.MaxConcurrentFetches(0), kgo.FetchMaxPartitionBytes(1), kgo.DisableFetchSessions())
+	client, err := c.newConsumer(10*time.Millisecond, 1, kgo.MaxConcurrentFetches(0), kgo.DisableFetchSessions())
 	return &Picker{cluster: c, topic: topic, client: client, fetched: map[int32][]*kgo.Record{}}, err
 }
 

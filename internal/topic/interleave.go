@@ -51,7 +51,7 @@ const interleaveBytes = 16 << 20
 
 // ScanInterleaved is Scan with the records in the order of Interleave.
 func (c *Cluster) ScanInterleaved(ctx context.Context, topic string, spans []Span, each func(*kgo.Record) error) error {
-	s, err := c.newScan(topic, spans, kgo.FetchMaxPartitionBytes(int32(min(1<<20, 2<<20/max(1, len(spans))))))
+	s, err := c.newScan(topic, spans, mostInAll/max(1, len(spans)))
 	if s == nil {
 		return err
 	}

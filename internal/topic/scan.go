@@ -60,20 +60,6 @@ func (c *Cluster) StableLogs(ctx context.Context, topic string) ([]offsets.Log, 
 	return logs, err
 }
 
-// newConsumer makes a client whose fetches wait at most so long for records.
-// A partition that becomes ready meanwhile is not fetched until it is over.
-func (c *Cluster) newConsumer(wait time.Duration, options ...kgo.Opt) (*kgo.Client, error) {
-	return c.newClient(append([]kgo.Opt{
-		kgo.FetchMaxWait(wait),
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.KeepControlRecords(), // a marker can be a log's last offset, and a reader has to know that it is there
-		kgo.ConsumeResetOffset(kgo.NoResetOffset()),
-		kgo.FetchMaxPartitionBytes(mostFetch),
-		kgo.FetchMaxBytes(2 << 20),
-		kgo.MaxConcurrentFetches(3),
-	}, options...)...)
-}
-
 // at is an offset to consume from. Zero is the log's start, wherever that has moved.
 func at(offset int64) kgo.Offset {
 	if offset == 0 {
@@ -84,7 +70,7 @@ func at(offset int64) kgo.Offset {
 
 // Scan passes on the committed records of the spans, in order within each partition.
 func (c *Cluster) Scan(ctx context.Context, topic string, spans []Span, each func(*kgo.Record) error) error {
-	s, err := c.newScan(topic, spans)
+	s, err := c.newScan(topic, spans, mostFetch)
 	if s == nil {
 		return err
 	}
@@ -105,7 +91,7 @@ type scan struct {
 }
 
 // newScan returns nil if the spans are empty.
-func (c *Cluster) newScan(topic string, spans []Span, options ...kgo.Opt) (_ *scan, err error) {
+func (c *Cluster) newScan(topic string, spans []Span, partitionBytes int) (_ *scan, err error) {
 	s := &scan{cluster: c, topic: topic, ends: map[int32]int64{}, patience: stallTimeout}
 	const recordSize = 256 // a guess, so that a few records are not fetched with all that follow them
 	starts, wait, size := map[int32]kgo.Offset{}, 10*time.Millisecond, int64(leastFetch)
@@ -121,8 +107,8 @@ func (c *Cluster) newScan(topic string, spans []Span, options ...kgo.Opt) (_ *sc
 	if len(s.ends) == 0 {
 		return nil, nil
 	}
-	own := []kgo.Opt{kgo.FetchMaxPartitionBytes(int32(size)), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts})}
-	if s.client, err = c.newConsumer(wait, append(own, options...)...); err != nil {
+	partitions := kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts})
+	if s.client, err = c.newConsumer(wait, min(int(size), partitionBytes), partitions); err != nil {
 		return nil, err
 	}
 	return s, nil
