@@ -59,8 +59,24 @@ func (l *lane) chunks(ctx context.Context, spans []topic.Span, wanted func(*kgo.
 	return cmp.Or(err, failure)
 }
 
+// detachLast replaces the records that have the last key and the last value. A decoder
+// goes on pointing into those, and would keep their whole batch for each table that is idle.
+func detachLast(records []*kgo.Record) {
+	keyed := false
+	for i, record := range slices.Backward(records) {
+		if record.Attrs.IsControl() || keyed && record.Value == nil {
+			continue
+		}
+		if records[i], keyed = detached(record), true; record.Value != nil {
+			return
+		}
+	}
+}
+
+// detached is a copy that shares no memory with the rest of its fetch.
 func detached(record *kgo.Record) *kgo.Record {
-	copied := &kgo.Record{Key: slices.Clone(record.Key), Value: slices.Clone(record.Value), Timestamp: record.Timestamp, Partition: record.Partition, Offset: record.Offset}
+	copied := new(*record)
+	copied.Key, copied.Value, copied.Headers = slices.Clone(record.Key), slices.Clone(record.Value), nil
 	for _, header := range record.Headers {
 		copied.Headers = append(copied.Headers, kgo.RecordHeader{Key: header.Key, Value: slices.Clone(header.Value)})
 	}

@@ -65,6 +65,12 @@ type transaction struct {
 
 // write is the only caller of Sink.Apply.
 func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
+	if w.spans != nil {
+		if err := l.replays.Acquire(ctx, 1); err != nil {
+			return connector.Counts{}, context.Cause(ctx)
+		}
+		defer l.replays.Release(1)
+	}
 	t := &transaction{lane: l, work: w, collapser: borrowCollapser(l.table), passed: map[string]bool{}}
 	defer t.collapser.release()
 	write := connector.Write{
@@ -84,14 +90,11 @@ func (l *lane) write(ctx context.Context, w work) (connector.Counts, error) {
 		return l.Member.Held(ctx)
 	}
 	var batch connector.Batch
-	var err error
-	if write.Replay {
-		if err := l.replays.Acquire(ctx, 1); err != nil {
-			return connector.Counts{}, context.Cause(ctx)
+	if !write.Replay { // before the destination is kept waiting
+		var err error
+		if batch, err = t.collapse(ctx, w.records); err != nil {
+			return connector.Counts{}, err
 		}
-		defer l.replays.Release(1)
-	} else if batch, err = t.collapse(ctx, w.records); err != nil { // before the destination is kept waiting
-		return connector.Counts{}, err
 	}
 	counts, err := l.Sink.Apply(ctx, write, func(yield func(connector.Batch, error) bool) {
 		if len(batch) > 0 {
@@ -189,6 +192,7 @@ func (t *transaction) batches(ctx context.Context, yield func(connector.Batch, e
 
 func (t *transaction) collapse(ctx context.Context, records []*kgo.Record) (connector.Batch, error) {
 	t.collapser.reset(len(records))
+	detachLast(records)
 	tolerance := t.tolerance(max(int64(len(records)), t.size()))
 	for _, record := range records {
 		if record.Attrs.IsControl() {

@@ -3,7 +3,6 @@ package ingest
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/pawl/pawl/internal/topic"
 	"github.com/pawl/pawl/offsets"
@@ -14,9 +13,6 @@ const (
 	batchRecords = 50_000
 	batchBytes   = 12 << 20
 )
-
-// restAfter is how long a task is idle before it gives back its buffers.
-const restAfter = 5 * time.Second
 
 // commit is the content of one transaction.
 type commit struct {
@@ -119,26 +115,9 @@ func (q *queue) close() {
 
 func (q *queue) run(ctx context.Context, stop context.CancelCauseFunc) {
 	defer close(q.done)
-	spare, idle := newCommit(), time.NewTimer(restAfter)
-	defer idle.Stop()
-	for {
-		select {
-		case _, open := <-q.wake:
-			if !open {
-				return
-			}
-			idle.Reset(restAfter)
-			q.publisher.AwaitMarkers(ctx)
-		case <-idle.C:
-			q.publisher.Rest()
-			spare = newCommit()
-			q.mu.Lock()
-			if q.filling.empty() {
-				q.filling = newCommit()
-			}
-			q.mu.Unlock()
-			continue
-		}
+	spare := newCommit()
+	for range q.wake {
+		q.publisher.AwaitMarkers(ctx)
 		q.mu.Lock()
 		next := q.filling
 		if q.busy = q.err == nil && !next.empty(); !q.busy {

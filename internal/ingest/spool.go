@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/pawl/pawl/internal/index"
 )
@@ -15,14 +16,13 @@ import (
 type spool struct {
 	rows, taken int
 
-	folder string
-	file   *os.File
-	writer *bufio.Writer
-	reader *bufio.Reader
-	row    row
-	known  index.Entry // what the index had for the row's key, if it was compared
-	record []byte
-	err    error // the first failure of the disk
+	folder   string
+	file     *os.File
+	*buffers // while it has rows
+	row      row
+	known    index.Entry // what the index had for the row's key, if it was compared
+	record   []byte
+	err      error // the first failure of the disk
 }
 
 const (
@@ -30,12 +30,25 @@ const (
 	spoolBuffer = 256 << 10
 )
 
+type buffers struct {
+	writer *bufio.Writer
+	reader *bufio.Reader
+}
+
+var spareBuffers = sync.Pool{New: func() any {
+	return &buffers{bufio.NewWriterSize(nil, spoolBuffer), bufio.NewReaderSize(nil, spoolBuffer)}
+}}
+
 func (s *spool) add(r *row, record []byte, known index.Entry) {
 	if s.rows++; s.file == nil {
 		if s.file, s.err = index.ScratchFile(s.folder); s.err != nil {
 			return
 		}
-		s.writer, s.reader = bufio.NewWriterSize(s.file, spoolBuffer), bufio.NewReaderSize(nil, spoolBuffer)
+	}
+	if s.buffers == nil {
+		s.buffers, _ = spareBuffers.Get().(*buffers)
+		s.writer.Reset(s.file)
+		s.reader.Reset(nil)
 	}
 	le, header := binary.LittleEndian, s.record[:0]
 	header = le.AppendUint32(le.AppendUint32(le.AppendUint64(header, r.key.High), r.key.Low), r.entry.Rank)
@@ -113,8 +126,8 @@ func (s *spool) reset() error {
 	if s.rows == 0 || s.err != nil {
 		return s.err
 	}
-	s.rows, s.taken = 0, 0
-	s.writer.Reset(s.file)
+	spareBuffers.Put(s.buffers)
+	s.rows, s.taken, s.buffers, s.record = 0, 0, nil, nil
 	_, err := s.file.Seek(0, io.SeekStart)
 	return cmp.Or(err, s.file.Truncate(0))
 }

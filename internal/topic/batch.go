@@ -3,6 +3,7 @@ package topic
 import (
 	"bytes"
 	"strconv"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -79,6 +80,11 @@ type Batch struct {
 	rows, bytes int
 }
 
+// largeBatch is the bytes from which a batch borrows its memory. A task then holds none while it is idle, however many there are.
+const largeBatch = 128 << 10
+
+var spareRows sync.Pool // of *[]partitionRows
+
 type partitionRows struct {
 	rows []batchRow
 	data []byte // of each row in turn: key, order and value
@@ -104,7 +110,18 @@ func (b *Batch) Add(stamp *Stamp, change Change, key, value []byte, rank uint32,
 	data = strconv.AppendInt(append(strconv.AppendUint(data, uint64(rank), 10), '.'), line, 10)
 	p.rows = append(Roomy(p.rows, 1), batchRow{stamp, int32(len(key)), int32(len(value)), uint8(len(data) - start), change})
 	p.data = append(data, value...)
-	b.rows, b.bytes = b.rows+1, b.bytes+len(key)+len(value)
+	small := b.bytes < largeBatch
+	if b.rows, b.bytes = b.rows+1, b.bytes+len(key)+len(value); small && b.bytes >= largeBatch {
+		b.borrow()
+	}
+}
+
+func (b *Batch) borrow() {
+	spares, _ := spareRows.Get().(*[]partitionRows)
+	for i := 0; spares != nil && i < min(len(*spares), len(b.partitions)); i++ {
+		p, spare := &b.partitions[i], (*spares)[i]
+		p.rows, p.data = append(spare.rows[:0], p.rows...), append(spare.data[:0], p.data...)
+	}
 }
 
 // Roomy is slices.Grow by doubling. That grows a large slice by a quarter, and so touches five times its memory on the way.
@@ -118,14 +135,17 @@ func Roomy[T any](s []T, more int) []T {
 // Size is the number of records and the bytes of the rows.
 func (b *Batch) Size() (records, bytes int) { return b.rows + len(b.Records), b.bytes }
 
-// Reset empties the batch. It keeps each partition's memory unless that is far more than was used.
+// Reset empties a batch that is committed, or was never sent.
 func (b *Batch) Reset() {
-	for i, p := range b.partitions {
-		if b.partitions[i] = (partitionRows{p.rows[:0], p.data[:0]}); len(b.partitions) > 8 && cap(p.data) > 4*len(p.data)+64<<10 {
-			b.partitions[i] = partitionRows{}
+	if b.bytes >= largeBatch {
+		for i, p := range b.partitions {
+			if len(b.partitions) > 8 && cap(p.data) > 4*len(p.data)+64<<10 { // else each would keep the most that it ever had
+				b.partitions[i] = partitionRows{}
+			}
 		}
+		spareRows.Put(new(b.partitions))
 	}
-	b.Records, b.rows, b.bytes = nil, 0, 0
+	*b = Batch{}
 }
 
 // Facts is what a record's headers say.

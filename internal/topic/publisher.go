@@ -26,8 +26,6 @@ type Publisher struct {
 	client    *kgo.Client
 	id        string
 	committed time.Time
-	scratch   []kgo.Record
-	headers   []kgo.RecordHeader
 	ends      map[string][]int64
 
 	mu     sync.Mutex
@@ -69,11 +67,12 @@ func (p *Publisher) Close() { p.client.Close() }
 // Commit makes the batch's rows and records visible together. After an error the
 // outcome is unknown: discard the publisher, fence, and read the position again.
 func (p *Publisher) Commit(ctx context.Context, batch *Batch) error {
+	room := roomFor(batch)
 	err := within(ctx, transactionTimeout, func(ctx context.Context) error {
 		if err := p.client.BeginTransaction(); err != nil {
 			return err
 		}
-		p.produce(batch)
+		p.produce(batch, room)
 		if err := p.client.Flush(ctx); err != nil {
 			return err
 		}
@@ -91,7 +90,9 @@ func (p *Publisher) Commit(ctx context.Context, batch *Batch) error {
 	}
 	if err == nil {
 		p.committed = time.Now()
-		p.noteEnds(batch)
+		if p.noteEnds(batch, room.records); batch.bytes >= largeBatch { // after a failure franz-go may still have the records
+			spareRooms.Put(room)
+		}
 	}
 	return p.cluster.failed("committing", err)
 }
@@ -112,8 +113,7 @@ func (p *Publisher) AwaitMarkers(ctx context.Context) {
 // Ends gives, by partition, the offset after the last row that this publisher committed, or zero.
 func (p *Publisher) Ends(topic string) []int64 { return p.ends[topic] }
 
-func (p *Publisher) noteEnds(batch *Batch) {
-	records := p.scratch
+func (p *Publisher) noteEnds(batch *Batch, records []kgo.Record) {
 	for partition, part := range batch.partitions {
 		for i, row := range part.rows {
 			if layout := row.stamp.layout; i+1 == len(part.rows) || part.rows[i+1].stamp != row.stamp {
@@ -127,14 +127,28 @@ func (p *Publisher) noteEnds(batch *Batch) {
 	}
 }
 
-func (p *Publisher) produce(batch *Batch) {
+// recordRoom is where a batch's rows are records while they are sent.
+type recordRoom struct {
+	records []kgo.Record
+	headers []kgo.RecordHeader
+}
+
+var spareRooms sync.Pool // of *recordRoom
+
+func roomFor(batch *Batch) *recordRoom {
+	if batch.bytes >= largeBatch {
+		if room, _ := spareRooms.Get().(*recordRoom); room != nil && len(room.records) >= batch.rows {
+			return room
+		}
+	}
+	size := batch.rows + batch.rows/8
+	return &recordRoom{make([]kgo.Record, size), make([]kgo.RecordHeader, maxHeaders*size)}
+}
+
+func (p *Publisher) produce(batch *Batch, room *recordRoom) {
 	// The caller's context is not given to the records: franz-go would ask it for each of them.
 	ctx, now, promise := context.Background(), time.Now(), p.promise
-	if len(p.scratch) < batch.rows {
-		p.scratch = make([]kgo.Record, batch.rows+batch.rows/8)
-		p.headers = make([]kgo.RecordHeader, maxHeaders*len(p.scratch))
-	}
-	records, headers := p.scratch, p.headers
+	records, headers := room.records, room.headers
 	for partition, part := range batch.partitions {
 		data := part.data
 		for i := range part.rows {
@@ -166,6 +180,3 @@ func (p *Publisher) promise(_ *kgo.Record, err error) {
 		}
 	}
 }
-
-// Rest gives back the memory that large batches needed.
-func (p *Publisher) Rest() { p.scratch, p.headers = nil, nil }
