@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -14,11 +15,19 @@ import (
 
 // follow applies records as they arrive.
 func (l *lane) follow(ctx context.Context) error {
-	if l.interleaved() {
-		if err := l.catchUpInOrder(ctx); err != nil {
+	for {
+		if l.interleaved() {
+			if err := l.catchUpInOrder(ctx); err != nil {
+				return err
+			}
+		}
+		if err := l.subscribe(ctx); !errors.Is(err, errBehind) {
 			return err
 		}
 	}
+}
+
+func (l *lane) subscribe(ctx context.Context) error {
 	spans := make([]topic.Span, len(l.checkpoints))
 	for i, checkpoint := range l.checkpoints {
 		spans[i] = topic.Span{Partition: checkpoint.Partition, From: checkpoint.Next}

@@ -22,7 +22,10 @@ func (l *lane) scattered() bool {
 // batchesInTurn is how many a catch-up writes before it makes way for one that waits.
 const batchesInTurn = 4
 
-var errTurnOver = errors.New("another stream is to catch up for a while")
+var (
+	errTurnOver = errors.New("another stream is to catch up for a while")
+	errBehind   = errors.New("the lane has to catch up again")
+)
 
 // catchUpInOrder delivers the backlog.
 func (l *lane) catchUpInOrder(ctx context.Context) error {
@@ -55,7 +58,7 @@ func (l *lane) catchUpInTurn(ctx context.Context, ends []int64) error {
 
 // writeGathered applies the records that have arrived. Partitions are fetched each at its own pace, so it waits for all that
 // the topic holds. It takes no turn of the feed, which those that wait for one may have filled, and so has memory of its own.
-// If the records are more than a batch, or than is left of that, the lane has to catch up again.
+// If the records are more than a batch, or than is left of that, it fails with errBehind.
 func (l *lane) writeGathered(ctx context.Context, from *topic.Subscription, midway map[int32]bool) error {
 	const perRecord = 400 // bytes, beside its value
 	ends, err := l.ends(ctx)
@@ -77,12 +80,13 @@ func (l *lane) writeGathered(ctx context.Context, from *topic.Subscription, midw
 		records = append(records, fresh...)
 		size := int64(bytes + perRecord*len(records))
 		if !l.gathered.TryAcquire(size - held) {
-			return errAgain
+			return errBehind
 		}
 		if held = size; len(lacking) == 0 {
-			return l.writeTaken(ctx, records, midway)
+			// A later record may have overtaken one of another partition.
+			return l.writeTaken(ctx, from.PutBack(records, ends), midway)
 		} else if len(records) >= batchRecords || bytes >= batchBytes {
-			return errAgain
+			return errBehind
 		}
 		select {
 		case <-from.Ready:

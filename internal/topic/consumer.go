@@ -29,7 +29,8 @@ const (
 	fetchMemory, recordOverhead = 12 << 20, 300
 )
 
-// fetchSizer keeps fetches within fetchMemory. Kafka's limits count compressed bytes, and repetitive records grow a hundredfold.
+// fetchSizer fits fetches to fetchMemory. Kafka's limits count compressed bytes, and repetitive records
+// grow a hundredfold. It goes by the last batches, so the first fetch of far more repetitive ones is larger.
 type fetchSizer struct {
 	client         *kgo.Client
 	partitionBytes int

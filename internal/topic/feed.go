@@ -106,6 +106,25 @@ func (s *Subscription) Take() ([]*kgo.Record, error) {
 	return taken, f.cluster.failed("reading "+s.topic, s.err)
 }
 
+// PutBack keeps for the next Take those of the taken records that lie at or past their partitions' ends, and returns the others.
+func (s *Subscription) PutBack(taken []*kgo.Record, ends []int64) []*kgo.Record {
+	var later []*kgo.Record
+	taken = slices.DeleteFunc(taken, func(record *kgo.Record) bool {
+		past := int(record.Partition) < len(ends) && record.Offset >= ends[record.Partition]
+		if past {
+			later = append(later, record)
+		}
+		return past
+	})
+	if later != nil {
+		s.feed.mu.Lock()
+		defer s.feed.mu.Unlock()
+		s.waiting = slices.Concat(later, s.waiting)
+		s.count(later)
+	}
+	return taken
+}
+
 // Close ends the subscription.
 func (s *Subscription) Close() {
 	f := s.feed
@@ -173,11 +192,17 @@ func (s *Subscription) receive(records []*kgo.Record, err error) {
 	if s.closed || s.err != nil {
 		return
 	}
+	s.waiting, s.err = append(slices.Grow(s.waiting, len(records)), records...), err
+	s.count(records)
+}
+
+// count notes records that have come to wait, and tells the subscriber.
+func (s *Subscription) count(records []*kgo.Record) {
 	bytes := 0
 	for _, record := range records {
 		bytes += len(record.Key) + len(record.Value)
 	}
-	s.waiting, s.bytes, s.err = append(slices.Grow(s.waiting, len(records)), records...), s.bytes+bytes, err
+	s.bytes += bytes
 	s.feed.records, s.feed.bytes = s.feed.records+len(records), s.feed.bytes+bytes
 	select {
 	case s.Ready <- struct{}{}:
