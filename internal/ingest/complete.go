@@ -138,7 +138,7 @@ func (s *stream) unstage() error {
 }
 
 func (s *stream) unstageRow(c *commit, u *stagedUnit, r *row, record []byte) {
-	known, _ := s.index.Get(r.key)
+	known, found := s.index.Get(r.key)
 	if known.Content == index.Gone && s.stage.outranks(known, u) { // a higher rank has deleted it, whatever its version
 		s.read.counts.Older++
 		return
@@ -146,7 +146,7 @@ func (s *stream) unstageRow(c *commit, u *stagedUnit, r *row, record []byte) {
 	if known.Content != r.entry.Content && s.stage.live != nil {
 		count(s.stage.live, r.scope)
 	}
-	s.compare(c, u.writer, r, record)
+	s.compareWith(c, u.writer, r, record, known, found)
 }
 
 func count(live *index.Table, scope uint64) {
@@ -187,12 +187,14 @@ func (s *stream) findOwners(owners *index.Table, owner func(uint64) *stagedUnit,
 		if u := g.units[r.unit]; !u.counts() || !r.rejected && owner(r.scope) != u {
 			continue
 		}
-		if _, again := present.Get(r.key); !again {
-			present.Put(r.key, index.Entry{})
-			if known, _ := s.index.Get(r.key); known.Content == r.entry.Content && !r.rejected {
-				unchanged++
+		if g.live != nil && !r.rejected {
+			if _, again := present.Get(r.key); !again {
+				if known, _ := s.index.Get(r.key); known.Content == r.entry.Content {
+					unchanged++
+				}
 			}
 		}
+		present.Put(r.key, index.Entry{})
 	}
 	return g.live != nil && g.live.Err() == nil && unchanged == live
 }

@@ -107,6 +107,10 @@ func (s *stream) markPresent(key index.Key, known index.Entry) {
 // its key is new, or its version is higher. Any other change, and any in a re-read, waits for the read's end.
 func (s *stream) compare(c *commit, w *writer, r *row, record []byte) {
 	known, found := s.index.Get(r.key)
+	s.compareWith(c, w, r, record, known, found)
+}
+
+func (s *stream) compareWith(c *commit, w *writer, r *row, record []byte, known index.Entry, found bool) {
 	differs, again := r.entry.Content != known.Content, w.unit.Reading >= connector.Again
 	w.arrival.see(r, !differs)
 	switch {
