@@ -82,7 +82,7 @@ func TestMemoryDoesNotGrowWithTheStreamsOfFiles(t *testing.T) {
 
 func TestMemoryDoesNotGrowWithHowWellATopicIsCompressed(t *testing.T) {
 	t.Parallel()
-	l, client := newLean(t), testkit.Kafka(t, kgo.ProducerBatchCompression(kgo.ZstdCompression()))
+	l, client := newLean(t), testkit.Kafka(t, kgo.ProducerBatchCompression(kgo.ZstdCompression()), kgo.UnknownTopicRetries(-1))
 	_, err := kadm.NewClient(client).CreateTopic(t.Context(), 2, 1, nil, l.name)
 	testkit.Must(t, err)
 	for id := range 40_000 {

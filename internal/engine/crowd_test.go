@@ -82,7 +82,7 @@ func TestTheBatchesInMemoryDoNotGrowWithTheStreams(t *testing.T) {
 func TestBacklogsOfOthersTopicsTakeTurnsAndKeepTheirOrder(t *testing.T) {
 	t.Parallel()
 	const streams, records, keys = 5, 250_000, 101
-	client, database := testkit.Kafka(t, kgo.RecordPartitioner(kgo.ManualPartitioner())), testkit.NewDatabase(t, "postgres")
+	client, database := testkit.Kafka(t, kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.UnknownTopicRetries(-1)), testkit.NewDatabase(t, "postgres")
 	yaml, start := "destination: "+database.Settings()+"\ndefaults: {key: [id], columns: {id: long, n: long}}\nstreams:", time.Now().Add(-time.Hour)
 	for stream := range streams {
 		name, backlog := testkit.Name(), make([]*kgo.Record, records)

@@ -46,7 +46,8 @@ func (s *scanner) split(data []byte, _ bool) (int, []byte, error) {
 	if start < 0 {
 		return 0, nil, nil
 	}
-	rest, end := data[start+1:], -1
+	rest := data[start+1:]
+	var end int
 	switch clear(s.values[:]); {
 	case bytes.HasPrefix(rest, []byte(cdata)):
 		end = after(rest, "]]>")
