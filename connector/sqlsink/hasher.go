@@ -46,14 +46,14 @@ func appendSized(dst []byte, values [][]byte, spell []Speller, i int) []byte {
 }
 
 // hashAll hashes a batch on several cores, which the database leaves idle while a replay sifts.
-func (m *merge) hashAll(like hasher, batch connector.Batch, into []held) error {
+func (m *merge) hashAll(batch connector.Batch, into []held) error {
 	const mostCores = 4
 	var group errgroup.Group
 	parts := min(runtime.GOMAXPROCS(0), mostCores)
 	for part := range parts {
 		group.Go(func() error {
-			h, spreader := like, m.newSpreader(len(m.columns))
-			h.spelt = nil
+			h, spreader := m.sieve.hasher, m.newSpreader(len(m.columns))
+			h.spelt = nil // so that each copy has its own
 			spell := make([]Speller, len(m.columns))
 			for i, c := range m.columns {
 				spell[i] = m.dialect.Speller(c.Binding)

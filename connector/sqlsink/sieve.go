@@ -150,7 +150,7 @@ func (m *merge) sift(batch connector.Batch) (connector.Batch, error) {
 	s := m.sieve
 	clear(s.passed)
 	s.passed, s.hashed = s.passed[:0], slices.Grow(s.hashed[:0], len(batch))[:len(batch)]
-	if err := m.hashAll(s.hasher, batch, s.hashed); err != nil {
+	if err := m.hashAll(batch, s.hashed); err != nil {
 		return nil, err
 	}
 	for i, ours := range s.hashed {

@@ -30,13 +30,15 @@ var (
 // catchUpInOrder delivers the backlog.
 func (l *lane) catchUpInOrder(ctx context.Context) error {
 	ends, err := l.ends(ctx)
-	for err == nil && l.upTo(ends) != nil {
-		if err = l.catchUpInTurn(ctx, ends); !errors.Is(err, errTurnOver) {
-			break
-		}
-		err = nil
+	if err != nil {
+		return err
 	}
-	return err
+	for l.upTo(ends) != nil {
+		if err := l.catchUpInTurn(ctx, ends); !errors.Is(err, errTurnOver) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (l *lane) catchUpInTurn(ctx context.Context, ends []int64) error {

@@ -124,7 +124,7 @@ func (b *Batch) borrow() {
 	}
 }
 
-// Roomy is slices.Grow by doubling. That grows a large slice by a quarter, and so touches five times its memory on the way.
+// Roomy makes room by doubling. slices.Grow adds a quarter to a large slice, and so touches five times its memory on the way.
 func Roomy[T any](s []T, more int) []T {
 	if len(s)+more <= cap(s) {
 		return s
@@ -135,7 +135,7 @@ func Roomy[T any](s []T, more int) []T {
 // Size is the number of records and the bytes of the rows.
 func (b *Batch) Size() (records, bytes int) { return b.rows + len(b.Records), b.bytes }
 
-// Reset empties a batch that is committed, or was never sent.
+// Reset empties a batch, whose memory other tasks may then take. Do not call it after a failed Commit.
 func (b *Batch) Reset() {
 	if b.bytes >= largeBatch {
 		for i, p := range b.partitions {
